@@ -1,0 +1,128 @@
+"""Atomic writes, and array files read without pickle."""
+
+import json
+import math
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+import psutil
+
+from augfedcbt.errors import InputError
+
+ShapeCheck = Callable[[Path, tuple[int, ...]], None]
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a binary stream that replaces `path` only once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that replaces `path` only once it is filled."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".", suffix=".partial") as scratch:
+        new = Path(scratch) / "new"
+        new.mkdir()
+        yield new
+        if path.exists():
+            path.rename(Path(scratch) / "old")
+        new.rename(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as stream:
+        stream.write(text.encode())
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    with atomic_write(path) as stream:
+        np.save(stream, array, allow_pickle=False)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with atomic_write(path) as stream:
+        np.savez(stream, allow_pickle=False, **arrays)
+
+
+def require_memory(path: Path, n_bytes: int) -> None:
+    """Refuse a file that declares more data than this machine can hold."""
+    total = psutil.virtual_memory().total
+    if n_bytes > total:
+        raise InputError(
+            f"{path} declares {n_bytes / 1e9:,.1f} GB of data, but this machine has "
+            f"{total / 1e9:.1f} GB of memory. The file is damaged, or needs splitting."
+        )
+
+
+def read_array(path: Path, vet: ShapeCheck | None = None) -> np.ndarray:
+    """Read a .npy file. `vet` may refuse its shape before any data is read."""
+    with _reading(path), path.open("rb") as stream:
+        return _read_npy(stream, path, vet)
+
+
+def read_arrays(path: Path, vet: ShapeCheck | None = None) -> dict[str, np.ndarray]:
+    """Read every array of a .npz file."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        require_memory(path, sum(member.file_size for member in archive.infolist()))
+        arrays = {}
+        for name in archive.namelist():
+            with archive.open(name) as stream:
+                arrays[name.removesuffix(".npy")] = _read_npy(stream, path, vet)
+        return arrays
+
+
+def _read_npy(stream: IO[bytes], path: Path, vet: ShapeCheck | None) -> np.ndarray:
+    npy = np.lib.format
+    major, _ = npy.read_magic(stream)
+    read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise InputError(
+            f"{path} holds pickled Python objects, which could run code and are never opened. "
+            "Save plain numeric and text arrays instead."
+        )
+    require_memory(path, math.prod(shape) * dtype.itemsize)
+    if vet:
+        vet(path, shape)
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is truncated, pickled or not a NumPy {path.suffix} file. "
+            "Copy it again, or save it again with numpy.save or numpy.savez."
+        ) from error
