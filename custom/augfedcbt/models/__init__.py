@@ -1,0 +1,1 @@
+"""The mathematics: DGN, its fused layer, the generator, the loss and templates."""

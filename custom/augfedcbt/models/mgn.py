@@ -1,0 +1,118 @@
+"""MGN: a generator from a subject's CBT back to that subject's views."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d, pad
+
+# Training sees windows of at most this many regions a side, which bounds its time and memory.
+WINDOW = 64
+_CHUNK_EDGES = 2**17
+
+
+def _block(n_inputs: int, n_outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(n_inputs, n_outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(n_outputs),
+        nn.LeakyReLU(0.1, inplace=True),
+        nn.Conv2d(n_outputs, n_outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(n_outputs),
+        nn.LeakyReLU(0.1, inplace=True),
+    )
+
+
+class UNet(nn.Module):
+    """Ronneberger et al. (MICCAI 2015), for images of any size. Its output starts at zero."""
+
+    def __init__(self, n_inputs: int, n_outputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        widths = [width * 2**level for level in range(depth + 1)]
+        self.down = nn.ModuleList(map(_block, [n_inputs, *widths], widths))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in widths[-2::-1])
+        self.up = nn.ModuleList(_block(2 * w, w) for w in widths[-2::-1])
+        self.head = nn.Conv2d(width, n_outputs, 1)
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        stride = 2 ** len(self.up)
+        x = pad(images, (0, -width % stride, 0, -height % stride))
+        skips = [self.down[0](x.contiguous(memory_format=torch.channels_last))]
+        for block in list(self.down)[1:]:
+            skips.append(block(max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for grow, block in zip(self.grow, self.up, strict=True):
+            x = block(torch.cat([skips.pop(), grow(x)], dim=1))
+        return self.head(x)[:, :, :height, :width]
+
+
+class MGN(nn.Module):
+    """Maps CBTs (batch, R, R) to networks (batch, R, R, views), after Pala and Rekik (2022).
+
+    A U-Net reads the standardised CBT beside the site's median networks and predicts a relative
+    change to them, so an unfitted generator returns those medians. The output is symmetric and
+    non-negative, with a zero diagonal. `width=64, depth=4` is the original size.
+
+    Args:
+        cbts: The training subjects' CBTs.
+        networks: The same subjects' networks, each view scaled to a mean near 1.
+    """
+
+    def __init__(self, cbts: Tensor, networks: Tensor, width: int = 8, depth: int = 2) -> None:
+        super().__init__()
+        self.cbt_mean = cbts.mean(dim=0)
+        self.cbt_deviation = (cbts - self.cbt_mean).std().clamp_min(1e-6)
+        rows = [np.median(row.cpu().numpy(), axis=0) for row in networks.unbind(dim=1)]
+        self.median = torch.from_numpy(np.stack(rows)).to(networks.device)
+        n_views = networks.shape[-1]
+        self.unet = UNet(1 + n_views, n_views, width, depth).to(networks.device)
+        self.eval()
+
+    def forward(self, cbts: Tensor) -> Tensor:
+        chunks = cbts.split(max(1, _CHUNK_EDGES // cbts[0].numel()))
+        networks = cbts.new_empty(len(cbts), *self.median.shape)
+        start = 0
+        for chunk in chunks:
+            raw = self._predict(chunk, slice(None), slice(None))
+            networks[start : start + len(chunk)] = ((raw + raw.transpose(1, 2)) / 2).clamp_min(0)
+            start += len(chunk)
+        networks.diagonal(dim1=1, dim2=2).zero_()
+        return networks
+
+    def _predict(self, cbts: Tensor, rows: slice, columns: slice) -> Tensor:
+        median = self.median[rows, columns]
+        standard = (cbts[:, rows, columns] - self.cbt_mean[rows, columns]) / self.cbt_deviation
+        centred = (median - 1).expand(len(cbts), -1, -1, -1)
+        images = torch.cat([standard[..., None], centred], dim=-1).permute(0, 3, 1, 2)
+        return median * (1 + self.unet(images).permute(0, 2, 3, 1))
+
+    def fit(
+        self,
+        cbts: Tensor,
+        networks: Tensor,
+        random: np.random.Generator,
+        *,
+        steps: int,
+        batch_size: int,
+        learning_rate: float,
+    ) -> None:
+        """Minimise the mean absolute error from `cbts` to `networks`."""
+        optimizer = torch.optim.Adam(self.parameters(), learning_rate, fused=True)
+        self.train()
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = learning_rate * min(1, 2 * (1 - step / steps))
+            batch = torch.from_numpy(random.permutation(len(cbts))[:batch_size])
+            corners = random.integers(max(1, cbts.shape[1] - WINDOW + 1), size=2)
+            rows, columns = (slice(corner, corner + WINDOW) for corner in corners)
+            error = self._predict(cbts[batch], rows, columns) - networks[:, rows, columns][batch]
+            optimizer.zero_grad()
+            error.abs().mean().backward()
+            optimizer.step()
+        self.eval()
+
+    @torch.no_grad()
+    def errors(self, cbts: Tensor, networks: Tensor) -> tuple[float, float]:
+        """Mean absolute errors on these subjects: the generator's, and the median networks'."""
+        generated, median = self(cbts), self.median
+        return float((generated - networks).abs().mean()), float((median - networks).abs().mean())
