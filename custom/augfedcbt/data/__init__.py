@@ -1,0 +1,1 @@
+"""Cohorts: the file format, readers, checks and a synthetic example."""

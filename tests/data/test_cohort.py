@@ -1,0 +1,109 @@
+import pickle
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from builders import random_networks, saved, small_cohort
+from command import augfedcbt as command
+
+from augfedcbt import InputError, load_cohort, synthetic_cohorts
+from augfedcbt.data.checks import examine
+from augfedcbt.data.compatibility import Outline, incompatibilities
+from augfedcbt.files import atomic_write
+
+
+def test_a_cohort_survives_its_file(tmp_path):
+    cohort = replace(small_cohort(2), subjects=("007", "é"), sites=("X", "Y"), atlas="mine")
+    cohort.save(tmp_path / "c.npz")
+    again = load_cohort(tmp_path / "c.npz")
+    assert (again.subjects, again.sites, again.atlas) == (("007", "é"), ("X", "Y"), "mine")
+    np.testing.assert_array_equal(np.load(tmp_path / "c.npz")["networks"], cohort.networks)
+
+
+def test_a_bare_array_is_a_cohort(tmp_path):
+    np.save(tmp_path / "c.npy", random_networks(3).astype(np.float64))
+    assert load_cohort(tmp_path / "c.npy").networks.shape == (3, 8, 8, 6)
+
+
+def declare(path, shape):
+    with path.open("wb") as stream:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: path.write_bytes(pickle.dumps([1])), "pickled"),
+        (lambda path: np.save(path, np.array([{}]), allow_pickle=True), "pickled"),
+        (lambda path: path.write_bytes(b""), "truncated"),
+        (lambda path: declare(path, (5, 8, 8, 2)), "truncated"),
+        (lambda path: declare(path, (10**9, 400, 400, 6)), "of memory"),
+        (lambda path: declare(path, (1, 2001, 2001, 1)), "2,001 regions"),
+        (lambda path: np.save(path, np.zeros((1, 2, 2, 65))), "65 views"),
+        (lambda path: np.save(path, -random_networks(2)), "negative"),
+        (lambda path: np.save(path, random_networks(2)[:, :3]), "expected networks of shape"),
+        (lambda path: None, "cannot be read"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name(tmp_path, write, message):
+    write(tmp_path / "bad.npy")
+    with pytest.raises(InputError, match=f"bad.npy.*{message}"):
+        load_cohort(tmp_path / "bad.npy")
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path):
+    (tmp_path / "kept").write_text("earlier")
+    with pytest.raises(OSError, match="full"), atomic_write(tmp_path / "kept") as stream:
+        stream.write(b"half")
+        raise OSError("full")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.fixture(scope="module")
+def hospitals():
+    return synthetic_cohorts()
+
+
+def in_square_centimetres(cohort):
+    return replace(cohort, networks=cohort.networks * [1, 1, 0.01, 1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda c: replace(c, regions=["l" + r[1:] for r in c.regions]), "another hemisphere"),
+        (lambda c: c.aligned(c.regions[1:], c.views), "another atlas.*lacks rh_bankssts"),
+        (lambda c: c.aligned(c.regions, c.views[1:]), "other views.*lacks thickness"),
+        (in_square_centimetres, "'area' values.*other units"),
+    ],
+)
+def test_the_site_at_fault_is_named(hospitals, spoil, message):
+    cohorts = hospitals | {"synthetic_A": spoil(hospitals["synthetic_A"])}
+    (problem,) = incompatibilities({name: Outline.of(c) for name, c in cohorts.items()})
+    assert re.match(f"synthetic_A .*{message}", problem)
+
+
+def test_check_accepts_another_order_and_refuses_other_units(hospitals, tmp_path):
+    a, b, c = hospitals.values()
+    turned = b.aligned(b.regions[::-1], b.views[::-1])
+    paths = saved({"a": a, "b": turned, "c": in_square_centimetres(c)}, tmp_path)
+    assert "These cohorts can train together" in command("check", *paths[:2]).stdout
+    refused = command("check", *paths, check=False)
+    assert refused.returncode == 1
+    assert "c.npz has 'area' values" in refused.stdout
+
+
+def test_check_finds_outliers_constant_regions_and_twins(hospitals):
+    cohort = hospitals["synthetic_C"]
+    assert not examine(cohort, 5).warnings
+    networks = cohort.networks.copy()
+    networks[3, ..., 0] *= 10
+    networks[:, 0, :, 1] = networks[:, :, 0, 1] = 0
+    networks[7] = networks[6]
+    warnings = " ".join(examine(replace(cohort, networks=networks), 5).warnings)
+    assert "synthetic_C-004 (thickness)" in warnings
+    assert "constant across subjects: rh_bankssts." in warnings
+    assert "synthetic_C-007, synthetic_C-008 have identical" in warnings
+    assert "Too few subjects" in examine(cohort.select([0, 1]), 5).problems[0]
