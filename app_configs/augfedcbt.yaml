@@ -1,0 +1,10 @@
+# The paper's method: weights are averaged, and each site adds subjects from its own generator.
+# docs/settings.md lists every key. `make jobs` renders jobs/ from these files.
+method: augfedcbt
+cohort: default
+seed: 0
+test_fraction: 0.2
+rounds: 40
+local_steps: 16
+augment_at: 0.5
+noise: 0.2

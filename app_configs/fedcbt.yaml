@@ -1,0 +1,8 @@
+# Weights are averaged; no augmentation.
+# docs/settings.md lists every key. `make jobs` renders jobs/ from these files.
+method: fedcbt
+cohort: default
+seed: 0
+test_fraction: 0.2
+rounds: 40
+local_steps: 16
