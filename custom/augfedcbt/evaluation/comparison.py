@@ -1,0 +1,149 @@
+"""Where two runs' templates differ. It describes, and tests nothing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from augfedcbt.errors import InputError
+from augfedcbt.federation.combining import weighted_mean
+from augfedcbt.federation.result import Result
+
+CAVEAT = (
+    "This comparison is descriptive. It has no test of significance and no control for age, sex or "
+    "scanner, and two templates also differ by sampling and by training."
+)
+TOP_EDGES = 20
+
+
+@dataclass
+class Comparison:
+    """Every difference is A minus B, in A's order of regions."""
+
+    a: Result
+    b: Result
+
+    def __post_init__(self) -> None:
+        for axis in ("regions", "views"):
+            if odd := sorted(set(getattr(self.a, axis)) ^ set(getattr(self.b, axis))):
+                raise InputError(
+                    f"The runs have different {axis} (only one has {odd[0]}). Import both groups "
+                    "with the same --hemi, --atlas and --views."
+                )
+        if not np.allclose([self.b.scales[v] for v in self.a.views], self.a.view_scale, 1e-6, 0):
+            raise InputError(
+                "The runs have different view scales, so their templates are not comparable. "
+                "Repeat the second with `--scale-from FIRST_RUN`."
+            )
+
+    @cached_property
+    def difference(self) -> np.ndarray:
+        """(R, R), between the consortium's templates."""
+        return self._minus(self.a.template, self.b.template)
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """Ranked by the mean size of their edges' differences."""
+        others = len(self.difference) - 1
+        table = pd.DataFrame(
+            {
+                "region": self.a.regions,
+                "mean_absolute_difference": np.abs(self.difference).sum(axis=1) / others,
+                "mean_difference": self.difference.sum(axis=1) / others,
+            }
+        )
+        return table.sort_values("mean_absolute_difference", ascending=False, ignore_index=True)
+
+    @property
+    def edges(self) -> pd.DataFrame:
+        """Ranked by size, with the number of common sites whose difference has the same sign."""
+        rows, columns = self._ranked_edges
+        names, difference = np.array(self.a.regions), self.difference[rows, columns]
+        signs = [np.sign(own[rows, columns]) for own in self._site_differences.values()]
+        return pd.DataFrame(
+            {
+                "region": names[rows],
+                "other_region": names[columns],
+                "difference": difference,
+                "sites_agreeing": sum(sign == np.sign(difference) for sign in signs),
+            }
+        )
+
+    @property
+    def sites(self) -> pd.DataFrame:
+        """Each common site's difference against the mean difference of the other sites."""
+        own, edges = self._site_differences, self._ranked_edges
+        counts = {s: (self.a.sites[s].subjects.train, self.b.sites[s].subjects.train) for s in own}
+        rows = []
+        for site in own:
+            rest = {other: own[other] for other in own if other != site}
+            correlation = np.nan
+            if rest:
+                mean = weighted_mean(rest, {other: sum(counts[other]) for other in rest})
+                correlation = _correlation(own[site][edges], mean[edges])
+            same = np.sign(own[site][edges]) == np.sign(self.difference[edges])
+            rows.append((site, *counts[site], correlation, same[:TOP_EDGES].mean()))
+        names = [
+            "site",
+            "subjects_a",
+            "subjects_b",
+            "correlation_with_others",
+            "top_edges_agreeing",
+        ]
+        return pd.DataFrame(rows, columns=names)
+
+    @property
+    def notes(self) -> list[str]:
+        a, b, notes = self.a, self.b, []
+        if a.method != b.method:
+            notes.append(
+                f"The methods differ ({a.method}, {b.method}), which alone moves a template."
+            )
+        if odd := sorted(set(a.sites) ^ set(b.sites)):
+            notes.append(
+                f"Only one run has {', '.join(odd)}, so scanners differ between the groups."
+            )
+        if self._has_site_baselines:
+            notes.append("A site's own difference is that between its two groups' plain averages.")
+        elif a.model or b.model:
+            notes.append(
+                "The sites' plain averages are not in both results, so their templates stand in. "
+                "Those share one model, so they agree more than separate samples would, and with "
+                "fedmedian always."
+            )
+        if a.baseline is not None and b.baseline is not None:
+            plain, edges = self._minus(a.baseline, b.baseline), self._ranked_edges
+            likeness = _correlation(plain[edges], self.difference[edges])
+            notes.append(
+                f"The difference correlates at {likeness:.2f} with that between the groups' plain "
+                "averages. A low value points to training noise."
+            )
+        return notes
+
+    @property
+    def _has_site_baselines(self) -> bool:
+        return bool(self.a.site_baselines and self.b.site_baselines)
+
+    @cached_property
+    def _site_differences(self) -> dict[str, np.ndarray]:
+        """From plain averages where possible, as federated templates agree by construction."""
+        a, b = (
+            run.site_baselines if self._has_site_baselines else run.templates
+            for run in (self.a, self.b)
+        )
+        return {s: self._minus(a[s], b[s]) for s in self.a.sites if s in a and s in b}
+
+    @cached_property
+    def _ranked_edges(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, columns = np.triu_indices(len(self.difference), 1)
+        order = np.argsort(-np.abs(self.difference[rows, columns]), kind="stable")
+        return rows[order], columns[order]
+
+    def _minus(self, of_a: np.ndarray, of_b: np.ndarray) -> np.ndarray:
+        order = [self.b.regions.index(region) for region in self.a.regions]
+        return of_a - of_b[np.ix_(order, order)]
+
+
+def _correlation(x: np.ndarray, y: np.ndarray) -> float:
+    return float(np.corrcoef(x, y)[0, 1]) if x.std() and y.std() else np.nan

@@ -1,0 +1,50 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from builders import random_networks
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from augfedcbt.evaluation import measures, statistics
+from augfedcbt.models.templates import geometric_median
+
+
+@given(st.integers(0, 1000), st.integers(3, 9), st.floats(0, 0.5))
+def test_profiles_are_networkxs(seed, n_regions, sparsity):
+    network = random_networks(1, n_regions, 1, seed)[0, ..., 0].astype(float)
+    network[network < np.quantile(network, sparsity)] = 0
+    graph = nx.from_numpy_array(network)
+    ranks = nx.pagerank(graph, tol=1e-12, max_iter=1000)
+    sizes = nx.effective_size(graph, nodes=list(graph), weight="weight")
+    np.testing.assert_allclose(measures.pagerank(network), list(ranks.values()), atol=1e-8)
+    expected = np.nan_to_num(list(sizes.values()))
+    np.testing.assert_allclose(measures.effective_size(network), expected, atol=1e-8)
+
+
+def test_the_floors_template_has_no_excess_and_profiles_ignore_scale():
+    networks = random_networks(5)
+    held_out, best = measures.HeldOut(networks), geometric_median(networks)
+    own, doubled = held_out.score(best), held_out.score(2 * best)
+    assert own["excess"] == pytest.approx(0)
+    assert doubled["excess"] > 0.1
+    assert all(own[name] == pytest.approx(doubled[name]) for name in statistics.TOPOLOGY)
+
+
+def test_holm_by_hand():
+    adjusted = statistics.holm(np.array([0.04, 0.01, 0.03, 0.9]))
+    np.testing.assert_allclose(adjusted, [0.09, 0.04, 0.09, 0.9])
+
+
+def test_the_unit_of_a_paired_test_is_one_simulation():
+    values = np.random.default_rng(0).normal(size=(2, 6, 3))
+    scores = pd.DataFrame(
+        {"method": ["augfedcbt", "dgn"][m], "hospital": "h", "simulation": s, "fold": f}
+        | dict.fromkeys(statistics.MEASURES, value)
+        for (m, s, f), value in np.ndenumerate(values)
+    )
+    row = statistics.paired_differences(scores).iloc[0]
+    expected = stats.ttest_rel(values[1].mean(axis=1), values[0].mean(axis=1))
+    assert row["p"] == pytest.approx(expected.pvalue)
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx(tuple(expected.confidence_interval()))
