@@ -1,0 +1,130 @@
+"""The report of an experiment: the paper's two figures, and the tables behind them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from augfedcbt.evaluation import statistics
+from augfedcbt.evaluation.experiment import Experiment, Run
+from augfedcbt.federation.methods import METHODS
+from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.report import networks, run_tables
+from augfedcbt.report.page import Report
+from augfedcbt.report.run import SYNTHETIC
+from augfedcbt.report.style import BLUE, GREY, house_style, panels
+from augfedcbt.report.tables import write_table
+
+_STARS = {"****": 1e-4, "***": 1e-3, "**": 0.01, "*": 0.05}
+_PARTITIONS = {"kmeans": "k-means clusters", "site": "real sites", "random": "random groups"}
+
+
+def write_tables(experiment: Experiment, folder: Path) -> None:
+    scores = experiment.scores
+    write_table(folder / "scores.csv", scores)
+    write_table(folder / "summary.csv", statistics.summarise(scores))
+    write_table(folder / "paired_differences.csv", statistics.paired_differences(scores))
+
+
+@house_style()
+def experiment_report(experiment: Experiment) -> Report:
+    plan, design, scores = experiment.plan, experiment.plan.design, experiment.scores
+    summary, paired = statistics.summarise(scores), statistics.paired_differences(scores)
+    reference = statistics.reference_method(scores)
+    held_out = f"{design.folds} folds" if design.folds else f"{design.test_fraction:.0%} held out"
+    report = Report(
+        "Methods compared",
+        f"{design.simulations} simulation(s) of {design.subjects} subjects, with {held_out} and "
+        f"{_PARTITIONS[design.partition]} as hospitals. Every hospital's template is scored on the "
+        "whole held-out set. The floor is the least centeredness that any template can have there.",
+        [SYNTHETIC] * plan.synthetic + [statistics.CAVEAT],
+    )
+    report.section("Centeredness")
+    stars = ", ".join(f"{mark} p < {level:g}" for mark, level in _STARS.items())
+    report.figure(
+        "centeredness",
+        _dots(summary, paired, "centeredness", reference),
+        "Centeredness by hospital and method: means with 95% intervals over simulations, and the "
+        f"floor as a line. Marks give the paired test against {reference} after Holm's correction "
+        f"({stars}; ns otherwise). Intervals are wide because test sets differ; pairs do not.",
+    )
+    report.figure(
+        "excess",
+        _dots(summary, paired, "excess", reference),
+        "The same as excess over each simulation's own floor, which takes out most of that spread.",
+    )
+    report.table("excess", statistics.excess_table(scores), "Mean excess over the floor, in %.")
+    report.table(
+        "paired_excess",
+        paired[paired["measure"] == "excess"].drop(columns="measure"),
+        f"Paired differences in excess, as fractions. Below zero is better than {reference}.",
+    )
+    report.section("Templates")
+    report.figure(
+        "templates",
+        _templates(experiment),
+        "In the first simulation: each method's template at the first hospital, and its residual "
+        "from the floor's template, the geometric median of the held-out networks.",
+    )
+    report.section(
+        "Topology", "Errors of node profiles against held-out networks; lower is better."
+    )
+    topology = summary[summary["hospital"] != CONSORTIUM].groupby("method", sort=False)
+    report.table(
+        "topology", topology[statistics.TOPOLOGY].mean().reset_index(), "Means over hospitals."
+    )
+    report.section("Settings")
+    chosen = design.model_dump() | plan.settings | plan.versions
+    report.table("settings", run_tables.pairs(chosen, "setting"), "Design, changes and versions.")
+    return report
+
+
+def _dots(summary: pd.DataFrame, paired: pd.DataFrame, measure: str, reference: str) -> Figure:
+    hospitals = summary[summary["hospital"] != CONSORTIUM].groupby("hospital", sort=False)
+    height = 0.7 + 0.23 * summary["method"].nunique()
+    figure, all_axes = panels(
+        len(hospitals), 3, (3.1, height), (1.1, 0.3), sharex=True, sharey=True
+    )
+    p_values = paired[paired["measure"] == measure].set_index(["hospital", "method"])["p_holm"]
+    unit = 100 if measure == "excess" else 1
+    for axes, (hospital, own) in zip(all_axes, hospitals, strict=True):
+        rows = own.set_index("method")
+        axes.axvline(unit * rows.loc["floor", measure], color="black", linewidth=1)
+        rows = rows.drop("floor")
+        for y, (method, row) in enumerate(rows.iterrows()):
+            colour, marker = (BLUE, "o") if method in METHODS else (GREY, "s")
+            spread = unit * np.nan_to_num(row[f"{measure}_ci"])
+            axes.errorbar(unit * row[measure], y, xerr=spread, fmt=marker, color=colour, ms=4)
+            mark = "ref." if method == reference else _stars(p_values[hospital, method])
+            axes.text(1.01, y, mark, transform=axes.get_yaxis_transform(), va="center", size=8)
+        axes.set_yticks(range(len(rows)), rows.index)
+        axes.set(title=hospital, ylim=(len(rows) - 0.5, -0.5))
+        axes.tick_params(labelbottom=True)
+        axes.grid(axis="y", color="#eeeeee")
+    label = "excess over the floor (%)" if measure == "excess" else measure
+    figure.supxlabel(f"{label}; lower is better, and the line is the floor", fontsize=9)
+    return figure
+
+
+def _stars(p: float) -> str:
+    return "" if np.isnan(p) else next((mark for mark, level in _STARS.items() if p < level), "ns")
+
+
+def _templates(experiment: Experiment) -> Figure:
+    plan, regions = experiment.plan, networks.Regions(experiment.plan.regions)
+    hospital = experiment.scores["hospital"].iloc[0]
+    templates = {name: experiment.templates(Run(0, 0, name))[hospital] for name in plan.methods}
+    best = templates.pop("floor")
+    residuals = {name: template - best for name, template in templates.items()}
+    figure, all_axes = panels(2 * len(templates), 4, (2.3, 2.5), (0.8, 0.9))
+    for offset, (matrices, label) in enumerate([(templates, "template"), (residuals, "residual")]):
+        scale = networks.colour_scale(list(matrices.values()), signed=bool(offset))
+        for axes, name in zip(all_axes[offset::2], matrices, strict=True):
+            image = regions.draw(axes, matrices[name], **scale)
+            axes.set_title(f"{name}: {label}", fontsize=9)
+        columns = [axes for position, axes in enumerate(all_axes) if position % 4 // 2 == offset]
+        figure.colorbar(image, ax=columns, label=label, location="bottom", shrink=0.7, pad=0.01)
+    for axes in all_axes[::4]:
+        regions.name_groups(axes)
+    return figure
