@@ -1,0 +1,102 @@
+"""Commands that make and check cohorts."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit
+
+import augfedcbt
+from augfedcbt.cli.options import text
+from augfedcbt.errors import InputError
+
+
+def import_(
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="SOURCE...", help="A SUBJECTS_DIR, tables, matrices or folders of them."),
+    ],
+    out: Annotated[Path, text("PATH", "The cohort file, or with --split-by a folder.")],
+    hemi: Annotated[str | None, text("lh|rh|both", "By default, all that the source has.")] = None,
+    views: Annotated[str | None, text("A,B", "By default, the usual six where present.")] = None,
+    atlas: Annotated[str | None, text("NAME", "aparc, DKT, Destrieux or any annotation.")] = None,
+    participants: Annotated[Path | None, text("FILE", "A CSV, TSV or xlsx table.")] = None,
+    where: Annotated[list[str] | None, text("COLUMN=VALUE", "Keep these; repeatable.")] = None,
+    split_by: Annotated[str | None, text("COLUMN", "Write one cohort for each value.")] = None,
+    site_column: Annotated[str | None, text("COLUMN", "Holds each subject's site.")] = None,
+    id_column: Annotated[str | None, text("COLUMN", "Holds the subjects' identifiers.")] = None,
+    id_pattern: Annotated[str | None, text("REGEX", "The part of identifiers to join on.")] = None,
+    id_map: Annotated[Path | None, text("FILE", "Pairs: source's identifier, table's.")] = None,
+    axes: Annotated[str | None, text("ORDER", "Such as region,region,view,subject.")] = None,
+    variable: Annotated[str | None, text("NAME", "The array in a .mat or .npz file.")] = None,
+    pattern: Annotated[str | None, text("NAMES", "Such as '{subject}/{view}.csv'.")] = None,
+    regions: Annotated[Path | None, text("FILE", "Matrices' regions, one on each line.")] = None,
+    subjects: Annotated[Path | None, text("FILE", "A stack's subjects, one on each line.")] = None,
+    symmetrize: Annotated[str | None, text("mean|max", "For asymmetric matrices.")] = None,
+    negatives: Annotated[str | None, text("zero|abs", "For negative edges.")] = None,
+) -> None:
+    """Turn FreeSurfer output, tables or matrices into cohort files.
+
+    \b
+    Examples:
+      augfedcbt import subjects_dir --hemi rh --out ours.npz
+      augfedcbt import tables --participants people.csv --where group=control \\
+          --split-by site --out sites
+    """
+    # Every option is the API's argument of the same name.
+    arguments: dict[str, Any] = dict(locals()) | {"where": where or ()}
+    from augfedcbt.data.checks import summary
+
+    imported = augfedcbt.import_cohort(**arguments)
+    print(*imported.notes, sep="\n")
+    for path, cohort in imported.written.items():
+        print(f"Wrote {path}: {summary(cohort)}")
+
+
+def check(cohorts: Annotated[list[Path], Argument(metavar="COHORT...")]) -> None:
+    """Describe cohorts, and say whether they can train together.
+
+    \b
+    Example:
+      augfedcbt check sites/NYU.npz sites/PITT.npz
+    """
+    from augfedcbt.data.checks import examine
+    from augfedcbt.data.compatibility import Outline, incompatibilities
+    from augfedcbt.federation.policy import Policy
+
+    outlines, sound = {}, True
+    for path in cohorts:
+        cohort = augfedcbt.load_cohort(path)
+        findings = examine(cohort, Policy().min_subjects)
+        lines = [*findings.facts, *(f"Warning: {warning}" for warning in findings.warnings)]
+        lines += [f"Problem: {problem}" for problem in findings.problems]
+        print(path, *lines, sep="\n  ", end="\n\n")
+        outlines[str(path)] = Outline.of(cohort)
+        sound &= not findings.problems
+    problems = incompatibilities(outlines) if len(outlines) > 1 else []
+    for problem in problems:
+        print(f"Problem: {problem}")
+    verdict = "can" if sound and not problems else "cannot"
+    several = len(outlines) > 1
+    print(
+        f"These cohorts {verdict} train together." if several else f"This cohort {verdict} train."
+    )
+    if verdict == "cannot":
+        raise Exit(1)
+
+
+def fetch(
+    name: Annotated[str, Argument(help="The data set: abide.")],
+    out: Annotated[Path | None, text("DIR", "By default, a folder in your cache.")] = None,
+    mirror: Annotated[str | None, text("URL|DIR", "Another place that has the files.")] = None,
+) -> None:
+    """Download the public ABIDE-I tables.
+
+    \b
+    Example:
+      augfedcbt fetch abide --out abide1
+    """
+    from augfedcbt.data.abide import TERMS
+
+    if name.lower() != "abide":
+        raise InputError(f"{name!r} is not a known data set. The only one is abide.")
+    print(f"{TERMS}\nThe verified tables are in {augfedcbt.fetch_abide(out, mirror)}")

@@ -1,0 +1,148 @@
+"""Commands that train on this machine."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+import augfedcbt
+from augfedcbt.cli.display import progress_bar, show_result, show_table
+from augfedcbt.cli.options import (
+    Assignments,
+    BundleCode,
+    Config,
+    Method,
+    ScaleFrom,
+    Seed,
+    study_settings,
+    text,
+)
+from augfedcbt.errors import InputError
+
+if TYPE_CHECKING:
+    from augfedcbt.api import Result
+
+Out = Annotated[Path, text("DIR", "The folder for the result.")]
+
+
+def demo(
+    out: Annotated[Path, text("DIR", "The folder for the result; by default, demo.")] = Path(
+        "demo"
+    ),
+    method: Method = None,
+    assignments: Assignments = None,
+    seed: Seed = None,
+) -> None:
+    """Run three synthetic hospitals through FLARE, and write a report.
+
+    \b
+    Example:
+      augfedcbt demo --out demo
+    """
+    values = study_settings(None, assignments, None, method=method, seed=seed)
+    _watch(partial(augfedcbt.demo, out, **values), out)
+
+
+def simulate(
+    cohorts: Annotated[
+        list[Path], Argument(metavar="COHORT...", help="One site each, named after the file.")
+    ],
+    out: Out,
+    method: Method = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    seed: Seed = None,
+    scale_from: ScaleFrom = None,
+) -> None:
+    """Train on cohort files in FLARE's simulator, and write a report.
+
+    \b
+    Example:
+      augfedcbt simulate sites/NYU.npz sites/UM_1.npz sites/PITT.npz --out run
+    """
+    values = study_settings(config, assignments, scale_from, method=method, seed=seed)
+    _watch(partial(augfedcbt.simulate, cohorts, out, **values), out)
+
+
+def resume(
+    run: Annotated[
+        Path, Argument(help="A simulation's folder, or a deployed job's folder or checkpoint.")
+    ],
+    out: Annotated[
+        Path | None, text("DIR", "For a deployed job: where to write the new job.")
+    ] = None,
+    assignments: Assignments = None,
+    bundle_code: BundleCode = False,
+) -> None:
+    """Continue an interrupted run from its last round.
+
+    --set may change min_sites and the time-outs.
+
+    \b
+    Examples:
+      augfedcbt resume run
+      augfedcbt resume checkpoint.npz --out resumed_job
+    """
+    from augfedcbt.federation.checkpoint import check_changes
+    from augfedcbt.federation.settings import gather
+
+    changes = check_changes(gather(None, assignments or ()))
+    if out is None:
+        _watch(partial(augfedcbt.resume, run, **changes), run)
+    else:
+        done = augfedcbt.write_resume_job(run, out, bundle_code=bundle_code, **changes)
+        print(
+            f"Wrote {out}, which continues after round {done}. Submit it with nvflare job submit."
+        )
+
+
+def reproduce(
+    cohort: Annotated[Path, Argument(help="One cohort with every subject.")],
+    out: Out,
+    methods: Annotated[
+        list[str] | None, text("A,B", "Methods, or pooled-dgn; by default all.", "--method")
+    ] = None,
+    partition: Annotated[str | None, text("KIND", "kmeans (default), site or random.")] = None,
+    sites: Annotated[str | None, text("A,B", "Real sites; by default the largest.")] = None,
+    subjects: Annotated[int | None, text("N", "Drawn in each simulation; 186.")] = None,
+    hospitals: Annotated[int | None, text("N", "By default 3.")] = None,
+    simulations: Annotated[int | None, text("N", "By default 10.")] = None,
+    folds: Annotated[int | None, text("N", "Cross-validate, not hold out a quarter.")] = None,
+    workers: Annotated[int | None, text("N", "Processes; by default one for each core.")] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    seed: Seed = None,
+) -> None:
+    """Repeat the paper's experiment, with baselines and statistics.
+
+    After an interruption, the same command continues it.
+
+    \b
+    Example:
+      augfedcbt reproduce controls.npz --out experiment --method augfedcbt,fedcbt
+    """
+    from augfedcbt.evaluation import statistics
+    from augfedcbt.federation.settings import gather
+
+    design = {"partition": partition, "sites": sites, "subjects": subjects, "folds": folds}
+    design |= {"hospitals": hospitals, "simulations": simulations, "seed": seed}
+    values: dict[str, Any] = gather(config, assignments or (), **design)
+    if clash := {"cohort", "out", "methods", "workers", "progress"} & set(values):
+        raise InputError(f"{min(clash)} is not a setting of an experiment. Leave it out.")
+    chosen = [name.strip() for names in methods or () for name in names.split(",")]
+    with progress_bar() as update:
+        experiment = augfedcbt.reproduce(
+            cohort, out, methods=chosen, workers=workers, progress=partial(update, "Runs"), **values
+        )
+    print("Mean excess over the floor, in % (lower is better)")
+    show_table(statistics.excess_table(experiment.scores))
+    print(f"{statistics.CAVEAT}\nTables and paired tests: {out}\nReport: {out / 'report.html'}")
+
+
+def _watch(work: Callable[..., "Result"], out: Path) -> None:
+    with progress_bar() as update:
+        result = work(progress=update)
+    show_result(result)
+    print(f"Report: {out / 'report.html'}\nTensorBoard: tensorboard --logdir {out / 'tb_events'}")
