@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from augfedcbt.federation.messages import Arrays, Message
+from augfedcbt.federation.messages import MIN_SUBJECTS, Arrays, Message
 
 if TYPE_CHECKING:
     from augfedcbt.federation.settings import Settings
@@ -19,7 +19,7 @@ class Workbench:
     settings: "Settings"
     train: np.ndarray
     validation: np.ndarray
-    min_subjects: int = 5
+    min_subjects: int = MIN_SUBJECTS
     threads: int = 1
     generated: np.ndarray | None = None
 

@@ -15,6 +15,8 @@ from augfedcbt.errors import AugFedCBTError
 Message = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 ERROR = "error"
+# The fewest subjects behind anything in a reply, unless a site's policy says otherwise.
+MIN_SUBJECTS = 5
 
 
 class Task(StrEnum):

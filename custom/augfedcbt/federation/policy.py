@@ -5,14 +5,14 @@ from typing import Annotated
 
 from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.errors import InputError
-from augfedcbt.federation.messages import Kind, Message, Refusal
+from augfedcbt.federation.messages import MIN_SUBJECTS, Kind, Message, Refusal
 from augfedcbt.federation.settings import Checked, Count, Listed, Name, read_yaml
 
 SITE_FILE = "augfedcbt.yaml"
 
 
 class Policy(Checked):
-    min_subjects: Count = 5
+    min_subjects: Count = MIN_SUBJECTS
     allow: Annotated[tuple[Kind, ...], Listed] = tuple(Kind)
 
     def require(self, kinds: frozenset[Kind], method: str) -> None:

@@ -44,7 +44,7 @@ class Server:
         self.state, self.settings, self.recipe = state, state.settings, state.settings.recipe
         self.reached, self.ask, self.folder = sorted(reached), ask, folder
         self.expected = sorted(state.sites or set(self.settings.sites) or reached)
-        self.quorum = self.settings.min_sites or len(self.expected) // 2 + 1
+        self.quorum = self.settings.quorum(len(self.expected))
 
     @property
     def counts(self) -> dict[str, int]:

@@ -133,6 +133,10 @@ class Settings(Checked):
         """The first round, counted from 0, that trains on generated subjects too."""
         return int(self.augment_at * self.rounds) if self.recipe.augmentation else None
 
+    def quorum(self, n_sites: int) -> int:
+        """How many of these sites a run needs: `min_sites`, or a majority."""
+        return self.min_sites or n_sites // 2 + 1
+
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augfedcbt.federation.messages import Refusal
+from augfedcbt.federation.messages import MIN_SUBJECTS, Refusal
 from augfedcbt.federation.names import random_stream
 from augfedcbt.federation.settings import Settings
 
@@ -17,7 +17,9 @@ class Split(NamedTuple):
     test: np.ndarray
 
 
-def split_subjects(n_subjects: int, site: str, settings: Settings, min_subjects: int = 5) -> Split:
+def split_subjects(
+    n_subjects: int, site: str, settings: Settings, min_subjects: int = MIN_SUBJECTS
+) -> Split:
     """Every group is empty or has `min_subjects`, so whatever is computed on one may leave.
 
     A smaller group is topped up if half of the site still trains, and dropped otherwise.

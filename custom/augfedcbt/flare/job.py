@@ -38,7 +38,7 @@ def render_job(
     meta = {
         "name": settings.method,
         "resource_spec": {},
-        "min_clients": settings.min_sites or len(sites or settings.sites) // 2 + 1,
+        "min_clients": settings.quorum(len(sites or settings.sites)),
         "deploy_map": deploy_map,
     }
     with atomic_folder(out) as job:
