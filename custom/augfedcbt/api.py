@@ -250,7 +250,6 @@ def _reported(folder: PathLike) -> Result:
 
 
 def _report_experiment(experiment: "Experiment") -> Path:
-    from augfedcbt.report.experiment import experiment_report, write_tables
+    from augfedcbt.report.experiment import write_experiment_report
 
-    write_tables(experiment, experiment.folder)
-    return experiment_report(experiment).save(experiment.folder)
+    return write_experiment_report(experiment)

@@ -20,17 +20,19 @@ _STARS = {"****": 1e-4, "***": 1e-3, "**": 0.01, "*": 0.05}
 _PARTITIONS = {"kmeans": "k-means clusters", "site": "real sites", "random": "random groups"}
 
 
-def write_tables(experiment: Experiment, folder: Path) -> None:
-    scores = experiment.scores
+def write_experiment_report(experiment: Experiment) -> Path:
+    """Write the tables and the report into the experiment's folder, and return the page's path."""
+    folder, scores = experiment.folder, experiment.scores
+    summary, paired = statistics.summarise(scores), statistics.paired_differences(scores)
     write_table(folder / "scores.csv", scores)
-    write_table(folder / "summary.csv", statistics.summarise(scores))
-    write_table(folder / "paired_differences.csv", statistics.paired_differences(scores))
+    write_table(folder / "summary.csv", summary)
+    write_table(folder / "paired_differences.csv", paired)
+    return _report(experiment, summary, paired).save(folder)
 
 
 @house_style()
-def experiment_report(experiment: Experiment) -> Report:
+def _report(experiment: Experiment, summary: pd.DataFrame, paired: pd.DataFrame) -> Report:
     plan, design, scores = experiment.plan, experiment.plan.design, experiment.scores
-    summary, paired = statistics.summarise(scores), statistics.paired_differences(scores)
     reference = statistics.reference_method(scores)
     held_out = f"{design.folds} folds" if design.folds else f"{design.test_fraction:.0%} held out"
     report = Report(

@@ -49,7 +49,8 @@ def assemble_networks(files: Mapping[Path, Arrays], request: Request) -> Cohort:
     gapped = [s for s, own in by_subject.items() if not np.isfinite(list(own.values())).all()]
     request.note_excluded(partial, "that lack a view")
     request.note_excluded(gapped, "with missing or infinite values")
-    subjects = [subject for subject in by_subject if subject not in {*partial, *gapped}]
+    excluded = {*partial, *gapped}
+    subjects = [subject for subject in by_subject if subject not in excluded]
     if not subjects:
         raise InputError(
             f"No subject has whole networks for all of {examples(views, 8)}. "
