@@ -81,13 +81,13 @@ def require_memory(path: Path, n_bytes: int) -> None:
 
 def read_array(path: Path, vet: ShapeCheck | None = None) -> np.ndarray:
     """Read a .npy file. `vet` may refuse its shape before any data is read."""
-    with _reading(path), path.open("rb") as stream:
+    with _reading_numpy(path), path.open("rb") as stream:
         return _read_npy(stream, path, vet)
 
 
 def read_arrays(path: Path, vet: ShapeCheck | None = None) -> dict[str, np.ndarray]:
     """Read every array of a .npz file."""
-    with _reading(path), zipfile.ZipFile(path) as archive:
+    with _reading_numpy(path), zipfile.ZipFile(path) as archive:
         require_memory(path, sum(member.file_size for member in archive.infolist()))
         arrays = {}
         for name in archive.namelist():
@@ -114,13 +114,21 @@ def _read_npy(stream: IO[bytes], path: Path, vet: ShapeCheck | None) -> np.ndarr
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """Report a file that the system cannot read as the user's input error."""
     try:
         yield
-    except InputError:
-        raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+
+
+@contextmanager
+def _reading_numpy(path: Path) -> Iterator[None]:
+    try:
+        with reading(path):
+            yield
+    except InputError:
+        raise
     except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} is truncated, pickled or not a NumPy {path.suffix} file. "

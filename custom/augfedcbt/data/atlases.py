@@ -75,9 +75,18 @@ _DESTRIEUX_LOBES = {
 }
 
 
+def hemisphere_of(region: str) -> str:
+    """`lh` or `rh`, or an empty name if the region's does not say."""
+    return region[:2] if region.startswith(("lh_", "rh_")) else ""
+
+
+def without_hemisphere(region: str) -> str:
+    return region.removeprefix("lh_").removeprefix("rh_")
+
+
 def lobe_of(region: str) -> str | None:
     """The lobe of a region such as `rh_cuneus`, or None if it is not a known one."""
-    name = region.removeprefix("lh_").removeprefix("rh_")
+    name = without_hemisphere(region)
     if name in _DESTRIEUX:
         return next(lobe for lobe, words in _DESTRIEUX_LOBES.items() if re.search(words, name))
     return next((lobe for lobe, regions in LOBES.items() if name in regions), None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from augfedcbt.data.atlases import hemisphere_of, without_hemisphere
 from augfedcbt.data.cohort import Cohort
 
 # Scanners differ by far less than this, and the smallest slip of units (cm for mm) by more.
@@ -57,7 +58,7 @@ def incompatibilities(
 
 def _name_problems(own: Outline, usual: Outline, reference: str) -> Iterable[str]:
     if set(own.regions) != set(usual.regions):
-        if _without_hemisphere(own.regions) == _without_hemisphere(usual.regions):
+        if _bare_names(own) == _bare_names(usual):
             yield (
                 f"has another hemisphere ({_hemispheres(own)}) than {reference} "
                 f"({_hemispheres(usual)}). Import it again with the same --hemi."
@@ -97,12 +98,12 @@ def _unit_problems(
     return problems
 
 
-def _without_hemisphere(regions: Iterable[str]) -> set[str]:
-    return {region.removeprefix("lh_").removeprefix("rh_") for region in regions}
+def _bare_names(outline: Outline) -> set[str]:
+    return set(map(without_hemisphere, outline.regions))
 
 
 def _hemispheres(outline: Outline) -> str:
-    found = sorted({region[:2] for region in outline.regions if region[:3] in ("lh_", "rh_")})
+    found = sorted(set(map(hemisphere_of, outline.regions)) - {""})
     return " and ".join(found) or "not named"
 
 

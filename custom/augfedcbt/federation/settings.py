@@ -20,6 +20,7 @@ from augfedcbt.data.compatibility import UNIT_RATIO
 from augfedcbt.errors import InputError
 from augfedcbt.federation.methods import METHODS, Method
 from augfedcbt.federation.names import check_name, check_site_name
+from augfedcbt.files import reading
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -140,9 +141,8 @@ class Settings(Checked):
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+        with reading(path):
+            content = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict | None):

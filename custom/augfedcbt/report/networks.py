@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from augfedcbt.data.atlases import LOBES, lobe_of
+from augfedcbt.data.atlases import LOBES, hemisphere_of, lobe_of
 from augfedcbt.report.style import COLOURS, DIVERGING, GREY, SEQUENTIAL, panels
 
 MOST_NAMES = 200
@@ -25,7 +25,7 @@ class Regions:
         order = list(range(len(names)))
         self.groups: list[tuple[str, int, int]] = []
         if all(lobes):
-            sides = [name[:2] if name[:3] in ("lh_", "rh_") else "" for name in names]
+            sides = [hemisphere_of(name) for name in names]
             order.sort(key=lambda i: (sides[i], list(LOBES).index(lobes[i])))
             start = 0
             for (side, lobe), members in groupby(order, lambda i: (sides[i], lobes[i])):

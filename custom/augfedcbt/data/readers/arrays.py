@@ -45,8 +45,7 @@ def read_text_matrix(sheet: Sheet) -> Arrays:
     vet_shape(sheet.path, (len(body.rows), width))
     if any(len(cells) != width for cells in body.rows):
         body.grid()  # Names the line at fault.
-    grid = np.array([(cells + [""] * width)[:width] for cells in body.rows], dtype=object)
-    grid = grid[:, (grid != "").any(axis=0)]
+    grid = body.padded(width)
     above = [cell for cell in sheet.rows[start - 1] if cell] if start else []
     rows, across, down = np.arange(len(grid))[:, None], [], []
     if not grid[0, 0] or (len(grid) == grid.shape[1] + 1 and _counts_up(grid[0])):

@@ -13,7 +13,7 @@ import numpy as np
 import openpyxl
 
 from augfedcbt.errors import InputError
-from augfedcbt.files import require_memory
+from augfedcbt.files import reading, require_memory
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."}
 # In order of preference: a file with semicolons may have commas in its numbers.
@@ -47,6 +47,10 @@ class Sheet:
                     f"{width}. The file is truncated, or a cell holds the delimiter. Copy the "
                     "file again, or mend that line."
                 )
+        return self.padded(width)
+
+    def padded(self, width: int) -> np.ndarray:
+        """Every row filled or cut to `width` cells, without the empty columns."""
         grid = np.array([(cells + [""] * width)[:width] for cells in self.rows], dtype=object)
         return grid[:, (grid != "").any(axis=0)]
 
@@ -96,10 +100,9 @@ def is_number(cell: str) -> bool:
 
 def read_text(path: Path) -> str:
     try:
-        require_memory(path, path.stat().st_size)
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+        with reading(path):
+            require_memory(path, path.stat().st_size)
+            return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not text in the UTF-8 encoding. Save it as 'CSV UTF-8' or as .xlsx."
