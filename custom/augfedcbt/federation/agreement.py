@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, StrictInt, model_validator
 
-from augfedcbt.data.cohort import MAX_REGIONS, MAX_VIEWS, Cohort
+from augfedcbt.data.cohort import MAX_REGIONS, MAX_VIEWS, Cohort, EdgeKind
 from augfedcbt.data.compatibility import Outline, incompatibilities, reference_site
 from augfedcbt.errors import RunError
 from augfedcbt.federation.settings import Amount, Checked, Positive, Settings
@@ -58,6 +58,10 @@ class Agreement(Checked):
     view_scale: tuple[Positive, ...]
     atlas: str
     synthetic: bool
+    edges: EdgeKind = "unknown"
+    signed: bool = False
+    region_groups: tuple[str, ...] = ()
+    coordinates: tuple[tuple[float, float, float], ...] = ()
 
     @property
     def scales(self) -> dict[str, float]:
