@@ -185,7 +185,7 @@ def score(
 ) -> "SubjectScores":
     """Each subject's CBT, distance and deviating regions. With `out`, write them there."""
     from augfedcbt.evaluation.scoring import score_subjects
-    from augfedcbt.report.tables import write_table
+    from augfedcbt.tables import write_table
 
     result, cohort = _as_result(result), _as_cohort(cohort)
     scores = score_subjects(result, cohort, template)

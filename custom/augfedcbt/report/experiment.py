@@ -14,7 +14,7 @@ from augfedcbt.report import networks, run_tables
 from augfedcbt.report.page import Report
 from augfedcbt.report.run import SYNTHETIC
 from augfedcbt.report.style import BLUE, GREY, house_style, panels
-from augfedcbt.report.tables import write_table
+from augfedcbt.tables import write_table
 
 _STARS = {"****": 1e-4, "***": 1e-3, "**": 0.01, "*": 0.05}
 _PARTITIONS = {"kmeans": "k-means clusters", "site": "real sites", "random": "random groups"}

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from augfedcbt.files import atomic_write, write_text
 from augfedcbt.report.style import house_style
-from augfedcbt.report.tables import write_table
+from augfedcbt.tables import write_table
 
 PAGE = "report.html"
 FILES = "report"
