@@ -2,77 +2,35 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from augfedcbt.data.cohort import morphological_networks
 from augfedcbt.federation.learner import LocalRound, Workbench
 from augfedcbt.federation.messages import Arrays, Message
 from augfedcbt.federation.names import random_stream
 from augfedcbt.federation.settings import Settings
+from augfedcbt.models import initialisation
 from augfedcbt.models.dgn import DGN
 from augfedcbt.models.loss import DGNLoss
-from augfedcbt.models.soap import Soap
+from augfedcbt.models.optimizers import make_optimizer, optimizer_state
+from augfedcbt.models.repeatable import repeatable
 from augfedcbt.models.templates import median_template
 
 WARM_UP = 0.05
 _CHUNK_EDGES = 2**20
-_THREAD_POOLS = ThreadpoolController()
-
-
-@contextmanager
-def repeatable(random: np.random.Generator | None = None) -> Iterator[None]:
-    """Seed PyTorch and hold it to one thread, since its rounding depends on the thread count.
-
-    The fused kernels have threads of their own, which cannot change a result.
-    """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with (
-            _THREAD_POOLS.limit(limits=1, user_api="blas"),
-            torch.random.fork_rng(devices=[]),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        ):
-            if random:
-                torch.default_generator.manual_seed(int(random.integers(2**63)))
-            yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def initial_weights(settings: Settings, n_regions: int, n_views: int) -> Arrays:
-    """Random weights, with the last layer set so that its units are alive and CBTs average 1.
-
-    It is calibrated on made-up networks, so the start says nothing about any site.
-    """
-    random = random_stream(settings.seed, "start")
-    probe = torch.from_numpy(morphological_networks(random.normal(size=(8, 34, n_views))))
-    probe /= probe.mean()
-    with repeatable(random), torch.no_grad():
-        model = DGN(n_views, settings.widths)
-        last, clear_of_relu = model.convolutions[-1], 100.0
-        last.bias.fill_(clear_of_relu)
-        # With region embeddings, those make up most of the CBT at the start.
-        share = 0.3 if settings.region_embeddings else 1.0
-        factor = share / model(probe).mean().clamp_min(1e-3)
-        lowest = model.embed(probe).amin(dim=(0, 1)) - clear_of_relu
-        for parameter in (last.lin.weight, *last.nn.parameters()):
-            parameter *= factor
-        last.bias.copy_(1 - factor * lowest)
-    weights = _weights_of(model)
-    if settings.region_embeddings:
-        width = settings.widths[-1]
-        deviation = math.sqrt(math.pi) / 2 / width  # Gives an expected L1 distance of 1.
-        embedding = random.normal(scale=deviation, size=(n_regions, width))
-        weights["region_embedding"] = embedding.astype(np.float32)
-    return weights
+    return initialisation.initial_weights(
+        random_stream(settings.seed, "start"),
+        n_regions,
+        n_views,
+        settings.widths,
+        region_embeddings=settings.region_embeddings,
+    )
 
 
 class DGNLearner:
@@ -101,17 +59,19 @@ class DGNLearner:
         settings = self.settings
         random = random_stream(settings.seed, self.bench.site, "batches", round_)
         self._load(model)
-        optimizer = Soap(self.network, state, precondition=settings.optimizer == "soap")
+        optimizer = make_optimizer(self.network, settings.optimizer, state)
         total = 0.0
         with repeatable():
             for step in range(round_ * settings.local_steps, (round_ + 1) * settings.local_steps):
                 loss = self._batch_loss(self._draw_batch(random))
                 self.network.zero_grad()
                 loss.backward()
-                optimizer.step(self._learning_rate(step))
+                for group in optimizer.param_groups:
+                    group["lr"] = self._learning_rate(step)
+                optimizer.step()
                 total += loss.item()
         update = {name: value - model[name] for name, value in _weights_of(self.network).items()}
-        return LocalRound(update, optimizer.state, total / settings.local_steps)
+        return LocalRound(update, optimizer_state(optimizer), total / settings.local_steps)
 
     def template(self, model: Arrays) -> np.ndarray:
         bench, augmentation = self.bench, self.settings.recipe.augmentation

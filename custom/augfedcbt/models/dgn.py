@@ -23,6 +23,8 @@ class DGN(nn.Module):
         n_views: Size of the input's last axis.
         widths: Output width of each convolution.
         n_regions: If given, each region gets a learned vector that is added to its embedding.
+        signed: For networks with negative edges. Each view enters as its positive and its negative
+            part, and the CBT is the distance over the first half of z less that over the second.
         fused: False selects the plain path always.
 
     Attributes:
@@ -35,15 +37,20 @@ class DGN(nn.Module):
         widths: Sequence[int] = (36, 24, 5),
         *,
         n_regions: int | None = None,
+        signed: bool = False,
         fused: bool = True,
     ) -> None:
         super().__init__()
         if n_views < 1 or not widths or min(widths) < 1:
             raise ValueError(f"expected positive views and widths, got {n_views} and {widths}.")
         self.n_views, self.n_regions, self.fused = n_views, n_regions, fused
+        self.signed = signed
+        n_edge_features = 2 * n_views if signed else n_views
         self.threads: int | None = None
         for number, (n_inputs, n_outputs) in enumerate(pairwise((1, *widths)), start=1):
-            self.add_module(f"conv{number}", CompleteGraphConv(n_inputs, n_outputs, n_views))
+            self.add_module(
+                f"conv{number}", CompleteGraphConv(n_inputs, n_outputs, n_edge_features)
+            )
         if n_regions is not None:
             self.region_embedding = nn.Parameter(torch.zeros(n_regions, widths[-1]))
 
@@ -60,6 +67,8 @@ class DGN(nn.Module):
                 f"expected networks of shape (batch, {n_regions}, {n_regions}, {self.n_views}), "
                 f"got {shape}."
             )
+        if self.signed:
+            networks = torch.cat([networks, -networks], dim=3).relu()
         packed = pack_edges(networks) if self.fused else None
         threads = self.threads or torch.get_num_threads()
         x = networks.new_ones(shape[0], shape[1], 1)
@@ -69,4 +78,7 @@ class DGN(nn.Module):
 
     def forward(self, networks: Tensor) -> Tensor:
         embeddings = self.embed(networks)
-        return torch.cdist(embeddings, embeddings, p=1)
+        if not self.signed:
+            return torch.cdist(embeddings, embeddings, p=1)
+        positive, negative = embeddings.tensor_split(2, dim=2)
+        return torch.cdist(positive, positive, p=1) - torch.cdist(negative, negative, p=1)

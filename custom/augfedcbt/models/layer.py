@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import NNConv
 
 from augfedcbt.models.fused import FusedMessages
+from augfedcbt.models.soap import Block
 
 # Per-edge weights that the plain path holds at once: 64 MB of float32.
 CHUNK_ELEMENTS = 2**24
@@ -27,6 +28,14 @@ class CompleteGraphConv(NNConv):
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """Skipped: PyTorch Geometric would leave a generated module in the temporary folder."""
+
+    def parameter_blocks(self) -> list[Block]:
+        """Each matrix with its bias, and the axes that the pair really has."""
+        edge, n_inputs, n_outputs = self.nn[0], self.in_channels, self.out_channels
+        return [
+            Block([edge.weight, edge.bias], (n_inputs, n_outputs, edge.in_features + 1)),
+            Block([self.lin.weight, self.bias], (n_outputs, n_inputs + 1)),
+        ]
 
     def dense(
         self, x: Tensor, networks: Tensor, packed: np.ndarray | None = None, threads: int = 1

@@ -8,8 +8,9 @@ class DGNLoss:
     """The sum over targets and views of w_v * ||C - X_v||_F, averaged over the inputs C.
 
     Args:
-        targets: Batches of (subjects, R, R, views), symmetric with zero diagonals.
-        view_weights: w_v, by default each view's inverse mean over the largest of them.
+        targets: Batches of (subjects, R, R, views), symmetric with zero diagonals. Edges may
+            be negative.
+        view_weights: w_v, by default each view's inverse mean size over the largest of them.
     """
 
     def __init__(self, *targets: Tensor, view_weights: Tensor | None = None) -> None:
@@ -21,7 +22,7 @@ class DGNLoss:
         for triangle, subject in zip(edges, subjects, strict=True):
             triangle.copy_(subject[rows, columns].T)
         if view_weights is None:
-            means = edges.mean(dim=(0, 2))
+            means = torch.linalg.vector_norm(edges, ord=1, dim=2).mean(dim=0)
             view_weights = means.min() / means
         self.view_weights = view_weights
         self._weights = view_weights.repeat(len(subjects))
