@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from augfedcbt.data.cohort import Cohort
-from augfedcbt.data.readers.participants import Participants, read_pairs
+from augfedcbt.data.readers.participants import Participants, one_spelling, read_pairs
 from augfedcbt.data.readers.request import Request, examples
 from augfedcbt.data.readers.sheets import read_text
 from augfedcbt.data.readers.sources import read_sources
@@ -71,13 +71,16 @@ def import_cohort(
     folders = {path.resolve() for path in paths}
     cohort = read_sources(paths, request, [p for p in skip if p.resolve() not in folders])
     groups: dict[str, Cohort] = {}
+    cohort = _with_covariates(cohort, request.columns)
     if participants:
         table = Participants.read(Path(participants), cohort.subjects, request)
+        cohort = _with_covariates(cohort, table.table.drop(columns=table.id_column).to_dict())
         cohort = _with_sites(cohort, table, site_column or table.site_column() or split_by)
         if conditions or split_by:
             cohort = _filtered(cohort, table, conditions, request)
         if split_by:
             groups = _split(cohort, table, split_by, request)
+    cohort = replace(cohort, exclusions={**cohort.exclusions, **request.exclusions})
     written = {}
     if target:
         written = {target / f"{name}.npz": own for name, own in groups.items()} or {target: cohort}
@@ -102,6 +105,14 @@ def _target(out: Path, sources: Sequence[Path], split_by: str | None) -> Path:
     if not split_by and target.resolve() in {source.resolve() for source in sources}:
         raise InputError(f"--out {out} would overwrite a source. Choose another name.")
     return target
+
+
+def _with_covariates(cohort: Cohort, columns: dict[str, dict[str, str]]) -> Cohort:
+    added = {
+        name: one_spelling(values.get(subject, "") for subject in cohort.subjects)
+        for name, values in columns.items()
+    }
+    return replace(cohort, covariates={**cohort.covariates, **added})
 
 
 def _with_sites(cohort: Cohort, table: Participants, column: str | None) -> Cohort:

@@ -51,17 +51,31 @@ class _Scanner(NamedTuple):
     thickness_gain: float
     regional_bias: float
     noise: float
+    ages: tuple[int, int]
 
 
 _HOSPITALS = {
-    "synthetic_A": _Scanner(80, 1.00, 0.015, 1.0),
-    "synthetic_B": _Scanner(50, 1.05, 0.025, 1.2),
-    "synthetic_C": _Scanner(30, 0.96, 0.035, 1.4),
+    "synthetic_A": _Scanner(80, 1.00, 0.015, 1.0, (20, 70)),
+    "synthetic_B": _Scanner(50, 1.05, 0.025, 1.2, (18, 55)),
+    "synthetic_C": _Scanner(30, 0.96, 0.035, 1.4, (35, 80)),
 }
+THINNER_IN_PATIENTS = ("entorhinal", "parahippocampal", "middletemporal")
 
 
 def synthetic_cohorts(seed: int = 0) -> dict[str, Cohort]:
-    """Three hospitals of different sizes and scanners: right hemisphere, the default views."""
+    """Three hospitals of 80, 50 and 30 people: right hemisphere, the default views.
+
+    Each has its own range of ages, and a scanner with its own gain, regional bias and noise. The
+    covariates are `age`, `sex` (F, M) and `group` (control, patient). Cortex thins by 0.3% a year,
+    and men's areas are 8% larger than women's. Patients' cortex is 10% thinner in the entorhinal,
+    parahippocampal and middle temporal regions. Volume follows thickness and area.
+
+    Args:
+        seed: The same seed gives the same cohorts.
+
+    Returns:
+        Each hospital's cohort, by its name.
+    """
     random = np.random.default_rng(seed)
     thickness, area = np.array([_TYPICAL[region] for region in DESIKAN_KILLIANY]).T
     folding = 0.13 * (area / area.mean()) ** -0.06 * np.exp(random.normal(0, 0.08, len(area)))
@@ -77,15 +91,30 @@ def synthetic_cohorts(seed: int = 0) -> dict[str, Cohort]:
         thick, deviation, surface, curvature = np.moveaxis(
             typical * np.exp(bias + person + noise), -1, 0
         )
+        ages = random.uniform(*scanner.ages, count).round(1)
+        # Dealt in turn, so that the sexes and the groups are balanced and independent.
+        turn = random.permutation(count)
+        male, patient = turn % 2 == 1, turn % 4 > 1
+        thick *= 0.997 ** (ages[:, None] - 45)
+        thick[np.ix_(patient, np.isin(DESIKAN_KILLIANY, THINNER_IN_PATIENTS))] *= 0.9
+        surface[male] *= 1.08
         gaussian = 1.8 * curvature**2 * np.exp(random.normal(0, 0.1, curvature.shape))
         attributes = [thick, deviation, surface, 1.12 * thick * surface, curvature, gaussian]
+        measures = np.stack(attributes, axis=-1)
         cohorts[name] = Cohort(
-            morphological_networks(np.stack(attributes, axis=-1)),
+            morphological_networks(measures),
             subjects=tuple(f"{name}-{number:03}" for number in range(1, count + 1)),
             regions=tuple(f"rh_{region}" for region in DESIKAN_KILLIANY),
             views=DEFAULT_VIEWS,
             sites=(name,) * count,
             atlas="Desikan-Killiany",
             synthetic=True,
+            measures=measures,
+            covariates={
+                "age": ages.astype(str).tolist(),
+                "sex": np.where(male, "M", "F").tolist(),
+                "group": np.where(patient, "patient", "control").tolist(),
+            },
+            edges="morphological",
         )
     return cohorts

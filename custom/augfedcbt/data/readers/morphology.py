@@ -83,6 +83,8 @@ def assemble(measures: Sequence[Measure], request: Request) -> Cohort:
         tuple(regions),
         tuple(views),
         atlas=atlas or atlas_name(request.atlas or ""),
+        measures=attributes[whole],
+        edges="morphological",
     )
 
 

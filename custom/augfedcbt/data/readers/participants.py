@@ -1,7 +1,7 @@
 """A participants table: which subjects to keep, and at which site each one is."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class Participants:
     path: Path
     table: pd.DataFrame
     unlisted: str
+    id_column: str
 
     @classmethod
     def read(cls, path: Path, subjects: Sequence[str], request: Request) -> "Participants":
@@ -49,7 +50,7 @@ class Participants:
             request.note(f"{path} has duplicate rows for {examples(repeated)}.")
         count = len(subjects) - len(listed)
         unlisted = f"Excluded {count} subject(s) that are not listed: {mismatch(sides)}"
-        return cls(path, rows, unlisted if count else "")
+        return cls(path, rows, unlisted if count else "", column)
 
     def column(self, name: str) -> pd.Series:
         """One value for each subject, empty where it is missing."""
@@ -59,10 +60,7 @@ class Participants:
                 f"{self.path} has {len(matches) or 'no'} columns named {name}. "
                 f"Its columns are {examples(self.table.columns, 30)}."
             )
-        spelling: dict[object, str] = {}
-        values = self.table[matches[0]].map(
-            lambda cell: spelling.setdefault(_meaning(cell), cell) if _meaning(cell) != "" else ""
-        )
+        values = pd.Series(one_spelling(self.table[matches[0]]), self.table.index)
         subjects = values.groupby(level=0, sort=False)
         if differing := [subject for subject, count in subjects.nunique().items() if count > 1]:
             raise InputError(
@@ -105,6 +103,15 @@ def read_pairs(path: Path) -> dict[str, str]:
     if not pairs:
         raise InputError(f"{path} needs two columns: the source's identifier, then the table's.")
     return pairs
+
+
+def one_spelling(cells: Iterable[str]) -> list[str]:
+    """Cells that mean the same, spelled the same. A missing one is empty."""
+    spelling: dict[object, str] = {"": ""}
+    return [
+        spelling.setdefault(_meaning(cell), cell.replace(",", ".") if is_number(cell) else cell)
+        for cell in cells
+    ]
 
 
 def _meaning(cell: str) -> object:

@@ -31,6 +31,8 @@ class Request:
     symmetrize: str | None = None
     negatives: str | None = None
     notes: list[str] = field(default_factory=list)
+    exclusions: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
@@ -53,6 +55,7 @@ class Request:
 
     def note_excluded(self, subjects: Sequence[str], reason: str) -> None:
         if len(subjects):
+            self.exclusions[reason] = len(subjects)
             self.note(f"Excluded {len(subjects)} subject(s) {reason}: {examples(subjects, 20)}.")
 
 

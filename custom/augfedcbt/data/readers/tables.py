@@ -58,6 +58,8 @@ def _measures(sheet: Sheet, grid: np.ndarray, rows: np.ndarray, request: Request
             owner = position
         elif column:
             groups[owner, column.hemi, column.view].append((position, column.region))
+        elif cell and position != first:
+            request.columns[cell] = dict(zip(grid[1:, owner], grid[1:, position], strict=True))
     measures = []
     for (owner, hemi, view), members in groups.items():
         check_limits(len(members), 1, sheet.path)
