@@ -10,6 +10,7 @@ import torch
 from builders import random_networks
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch_geometric.nn import NNConv
 
 import augfedcbt
 from augfedcbt.models import layer
@@ -22,6 +23,11 @@ cuda = pytest.param(
 )
 
 
+class StockConv(NNConv):
+    def _set_jittable_templates(self, raise_on_error=False):
+        """Skipped: PyTorch Geometric would leave a generated module in the temporary folder."""
+
+
 def by_nnconv(model, networks):
     """PyTorch Geometric's own sparse forward pass, subject by subject."""
     regions = torch.arange(networks.shape[1])
@@ -29,8 +35,11 @@ def by_nnconv(model, networks):
     cbts = []
     for network in networks:
         x = network.new_ones(len(regions), 1)
-        for convolution in model.convolutions:
-            x = convolution(x, edge_index, network.flatten(0, 1)).relu()
+        for ours in model.convolutions:
+            theirs = StockConv(ours.in_channels, ours.out_channels, deepcopy(ours.nn), aggr="mean")
+            arguments = x, edge_index, network.flatten(0, 1)
+            weights = dict(ours.named_parameters())
+            x = torch.func.functional_call(theirs, weights, arguments, strict=True).relu()
         cbts.append((x[:, None] - x[None]).abs().sum(-1))
     return torch.stack(cbts)
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from augfedcbt.models.fused import pack_edges
+from augfedcbt.models.fused import L1Distances, convolve, pack_edges
 from augfedcbt.models.layer import CompleteGraphConv
 
 
@@ -70,15 +70,23 @@ class DGN(nn.Module):
         if self.signed:
             networks = torch.cat([networks, -networks], dim=3).relu()
         packed = pack_edges(networks) if self.fused else None
-        threads = self.threads or torch.get_num_threads()
-        x = networks.new_ones(shape[0], shape[1], 1)
-        for convolution in self.convolutions:
-            x = convolution.dense(x, networks, packed, threads).relu()
+        if packed is None:
+            x = networks.new_ones(shape[0], shape[1], 1)
+            for convolution in self.convolutions:
+                x = convolution(x, networks).relu()
+        else:
+            threads = self.threads or torch.get_num_threads()
+            x = convolve(self.convolutions, packed, shape[1], threads)
         return x if self.n_regions is None else x + self.region_embedding
 
     def forward(self, networks: Tensor) -> Tensor:
         embeddings = self.embed(networks)
         if not self.signed:
-            return torch.cdist(embeddings, embeddings, p=1)
+            return self._distances(embeddings)
         positive, negative = embeddings.tensor_split(2, dim=2)
-        return torch.cdist(positive, positive, p=1) - torch.cdist(negative, negative, p=1)
+        return self._distances(positive) - self._distances(negative)
+
+    def _distances(self, points: Tensor) -> Tensor:
+        if self.fused and points.is_cpu and points.dtype == torch.float32:
+            return L1Distances.apply(points)
+        return torch.cdist(points, points, p=1)

@@ -1,8 +1,7 @@
-"""The fused kernels as a differentiable PyTorch function."""
+"""The fused kernels as differentiable PyTorch functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -12,10 +11,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from augfedcbt.models import kernels
-from augfedcbt.models.simd import LANES
+from augfedcbt.models.layer import CompleteGraphConv
+from augfedcbt.models.tiling import tiling
 
 # About half a millisecond of work: less does not pay for starting a thread.
-_PRODUCTS_PER_THREAD = 2_000_000
+_PRODUCTS_PER_THREAD = 12_000_000
 
 
 def pack_edges(networks: Tensor) -> np.ndarray | None:
@@ -27,89 +27,124 @@ def pack_edges(networks: Tensor) -> np.ndarray | None:
     return edges if kernels.pack_triangles(networks.contiguous().numpy(), edges) else None
 
 
-class FusedMessages(torch.autograd.Function):
-    """(batch, R, in) features to the (batch, R, out) sums of their messages."""
+def convolve(
+    layers: Sequence[CompleteGraphConv], edges: np.ndarray, n_regions: int, threads: int
+) -> Tensor:
+    """Pass node features of one through the layers, each followed by ReLU.
+
+    Args:
+        layers: The convolutions, the first of which takes one feature.
+        edges: From `pack_edges`.
+        n_regions: The networks' regions.
+        threads: The most threads that may share out the subjects.
+
+    Returns:
+        (batch, R, last width).
+    """
+    parameters = [parameter for layer in layers for parameter in layer.coefficients()]
+    if any(parameter.dtype != torch.float32 for parameter in parameters):
+        raise ValueError(f"expected float32 weights, as the input is, got {parameters[0].dtype}.")
+    return _Convolutions.apply(edges, n_regions, threads, *parameters)
+
+
+class _Convolutions(torch.autograd.Function):
+    """All layers are one node of the graph, as PyTorch's bookkeeping would rival their work."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, edges: np.ndarray, threads: int
+        ctx: Any, edges: np.ndarray, n_regions: int, threads: int, *parameters: Tensor
     ) -> Tensor:
-        batch, n_regions, n_inputs = x.shape
-        n_channels, n_views = weight.shape
-        if edges.shape != (batch, n_regions * (n_regions + 1) // 2 * n_views):
-            raise ValueError(f"edges {edges.shape} do not fit features {tuple(x.shape)}.")
-        if not x.dtype == weight.dtype == bias.dtype == torch.float32:
-            raise ValueError(f"expected float32 features and weights, got {weight.dtype}.")
-        n_outputs = n_channels // n_inputs
-        ctx.constants = (
-            _blocked(weight.detach().numpy(), bias.detach().numpy()),
-            *_lane_features(n_inputs, n_outputs),
-            (0,) * n_views,
-        )
-        worthwhile = batch * n_regions**2 * n_channels // _PRODUCTS_PER_THREAD
-        ctx.threads = max(1, min(threads, batch, worthwhile))
-        ctx.edges, ctx.n_channels = edges, n_channels
-        ctx.save_for_backward(x)
-        out = np.zeros((batch, n_regions, n_outputs), dtype=np.float32)
-        _run(kernels.forward, [edges, _array(x), out], ctx.constants, ctx.threads)
-        return torch.from_numpy(out)
+        arrays = [parameter.detach().numpy() for parameter in parameters]
+        x = np.ones((len(edges), n_regions, 1), dtype=np.float32)
+        ctx.passes = []
+        for start in range(0, len(arrays), 4):
+            ctx.passes.append(_LayerPass(edges, x, threads, *arrays[start : start + 4]))
+            x = ctx.passes[-1].out
+        ctx.save_for_backward(*parameters)
+        return torch.from_numpy(x.copy())
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        x = _array(ctx.saved_tensors[0])
-        d_x = np.zeros_like(x)
+        _ = ctx.saved_tensors  # Raises if a parameter has changed since the forward pass.
+        d_x = d_out.contiguous().numpy()
+        gradients: list[np.ndarray] = []
+        for layer_pass in reversed(ctx.passes):
+            d_x, *own = layer_pass.backward(d_x)
+            gradients[:0] = own
+        return None, None, None, *map(torch.from_numpy, gradients)
+
+
+class _LayerPass:
+    """One convolution and its ReLU on one batch, with what the way back needs.
+
+    An input feature that the previous ReLU holds at zero throughout the batch sends no message, and
+    that ReLU would discard its gradient, so its channels are left out. A quarter usually are.
+    """
+
+    def __init__(
+        self,
+        edges: np.ndarray,
+        x: np.ndarray,
+        threads: int,
+        edge_weight: np.ndarray,
+        edge_bias: np.ndarray,
+        root_weight: np.ndarray,
+        bias: np.ndarray,
+    ) -> None:
+        batch, n_regions, _ = x.shape
+        n_views = edge_weight.shape[1]
+        if edges.shape != (batch, n_regions * (n_regions + 1) // 2 * n_views):
+            raise ValueError(f"edges {edges.shape} do not fit features {x.shape}.")
+        self.edges, self.x, self.edge_weight, self.root_weight = edges, x, edge_weight, root_weight
+        self.tiling = tiling(tuple(np.asarray(x.any(axis=(0, 1))).tolist()), len(bias), n_views)
+        self.coefficients = self.tiling.gather(edge_weight, edge_bias)
+        worthwhile = batch * n_regions**2 * self.coefficients.size // _PRODUCTS_PER_THREAD
+        self.threads = max(1, min(threads, batch, worthwhile))
+        sums = np.zeros((batch, n_regions, len(bias)), dtype=np.float32)
+        self._run(kernels.forward, sums)
+        self.out = np.maximum(sums / n_regions + x @ root_weight.T + bias, 0)
+
+    def backward(self, d_out: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The gradients of the input and of the four parameters."""
+        d_linear = np.where(self.out <= 0, 0, d_out)
+        d_x = d_linear @ self.root_weight
         # One gradient for each subject, summed in order, so threads cannot change the result.
-        d_blocks = np.zeros((len(x), *ctx.constants[0].shape), dtype=np.float32)
-        arrays = [ctx.edges, x, _array(d_out), d_x, d_blocks]
-        _run(kernels.backward, arrays, ctx.constants, ctx.threads)
-        d_rows = d_blocks.sum(axis=0).transpose(0, 2, 1).reshape(-1, d_blocks.shape[2])
-        d_coefficients = torch.from_numpy(d_rows[: ctx.n_channels])
-        return torch.from_numpy(d_x), d_coefficients[:, :-1], d_coefficients[:, -1], None, None
+        d_tiles = np.zeros((len(d_x), *self.coefficients.shape), dtype=np.float32)
+        self._run(kernels.backward, d_linear / d_x.shape[1], d_x, d_tiles)
+        d_edge_network = self.tiling.scatter(d_tiles.sum(axis=0), self.edge_weight)
+        d_root = (d_linear.mT @ self.x).sum(axis=0)
+        return d_x, *d_edge_network, d_root, d_linear.sum(axis=0).sum(axis=0)
+
+    def _run(self, kernel: Callable[..., None], *arrays: np.ndarray) -> None:
+        """Call a kernel with the subjects shared out among threads."""
+        batch, views = len(self.x), (0,) * self.edge_weight.shape[1]
+
+        def run_part(start: int, stop: int) -> None:
+            parts = (array[start:stop] for array in (self.edges, self.x, *arrays))
+            kernel(*parts, self.coefficients, self.tiling.sources, self.tiling.targets, views)
+
+        if self.threads == 1:
+            run_part(0, batch)
+            return
+        own, *others = pairwise(batch * part // self.threads for part in range(self.threads + 1))
+        with ThreadPoolExecutor(len(others)) as pool:
+            running = [pool.submit(run_part, *part) for part in others]
+            run_part(*own)
+            for future in running:
+                future.result()
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+class L1Distances(torch.autograd.Function):
+    """`torch.cdist(points, points, p=1)` for float32 (batch, R, width) on the CPU."""
 
+    @staticmethod
+    def forward(ctx: Any, points: Tensor) -> Tensor:
+        ctx.points = points.detach().numpy().mT.copy()
+        return torch.from_numpy(kernels.l1_distances(ctx.points))
 
-def _blocked(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """(blocks, views + 1, LANES). Spare lanes have zero coefficients, so they add nothing."""
-    n_channels, n_views = weight.shape
-    rows = np.zeros((n_channels + -n_channels % LANES, n_views + 1), dtype=np.float32)
-    rows[:n_channels, :-1], rows[:n_channels, -1] = weight, bias
-    return np.ascontiguousarray(rows.reshape(-1, LANES, n_views + 1).transpose(0, 2, 1))
-
-
-@cache
-def _lane_features(n_inputs: int, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
-    n_channels = n_inputs * n_outputs
-    channels = np.arange(n_channels + -n_channels % LANES, dtype=np.uint32) % n_channels
-    return np.divmod(channels.reshape(-1, LANES), n_outputs)
-
-
-def _scratch(n_regions: int) -> np.ndarray:
-    """Three zeroed rows of one vector a region, aligned so that no vector straddles cache lines."""
-    size = 3 * n_regions * LANES
-    memory = np.zeros(size + 16, dtype=np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + size].reshape(3, -1)
-
-
-def _run(
-    kernel: Callable[..., None], arrays: list[np.ndarray], constants: tuple[Any, ...], threads: int
-) -> None:
-    """Call a kernel with the subjects shared out among threads."""
-    batch, n_regions, _ = arrays[1].shape
-
-    def run_part(start: int, stop: int) -> None:
-        kernel(*(array[start:stop] for array in arrays), *constants, _scratch(n_regions))
-
-    if threads == 1:
-        run_part(0, batch)
-        return
-    own, *others = pairwise(batch * part // threads for part in range(threads + 1))
-    with ThreadPoolExecutor(len(others)) as pool:
-        running = [pool.submit(run_part, *part) for part in others]
-        run_part(*own)
-        for future in running:
-            future.result()
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> Tensor:
+        d_pairs = np.add(d_out.numpy(), d_out.numpy().mT, order="C")
+        return torch.from_numpy(kernels.l1_gradient(ctx.points, d_pairs).mT)

@@ -1,11 +1,13 @@
 """Numba kernels of the fused layer.
 
-The in x out channels are taken LANES at a time. A block's coefficients stay in registers while the
-kernel sweeps every unordered pair of regions once, and the backward pass recomputes activations.
+The in x out channels are taken a tile at a time: a few inputs by a few outputs, LANES in all. A
+tile's coefficients stay in registers while the kernel sweeps every unordered pair of regions once,
+and the backward pass recomputes activations.
 
-Shapes: `edges` (batch, pairs * views), the upper triangle with its diagonal, row by row;
-`coefficients` (blocks, views + 1, LANES); `sources` and `targets` (blocks, LANES), each lane's
-input and output feature. `views` is any tuple with one item a view.
+Shapes: `edges` (batch, pairs * views), the upper triangle with its diagonal, row by row; `sources`
+(input groups, LANES) and `targets` (output groups, LANES), each lane's input and output feature;
+`coefficients` (input groups, output groups, (views + 1) * LANES). `views` is any tuple with one
+item a view.
 """
 
 from collections.abc import Callable
@@ -43,6 +45,15 @@ def pack_triangles(networks: np.ndarray, edges: np.ndarray) -> bool:
 
 
 @_compiled
+def _lane_rows(count: int, n_regions: int) -> np.ndarray:
+    """Zeroed rows of one vector a region, aligned so that no vector straddles cache lines."""
+    size = count * n_regions * LANES
+    memory = np.zeros(size + 16, dtype=np.float32)
+    start = -np.intp(memory.ctypes.data) % 64 // 4
+    return memory[start : start + size].reshape(count, n_regions * LANES)
+
+
+@_compiled
 def _spread(features: np.ndarray, columns: np.ndarray, lanes: np.ndarray) -> None:
     for region in range(len(features)):
         for lane in range(LANES):
@@ -51,13 +62,60 @@ def _spread(features: np.ndarray, columns: np.ndarray, lanes: np.ndarray) -> Non
 
 @_compiled
 def _collect(lanes: np.ndarray, columns: np.ndarray, features: np.ndarray) -> None:
-    """Add the lanes into their columns, and clear them for the next block."""
+    """Add the lanes into their columns, and clear them for their next use."""
     for lane in range(LANES):
         column = columns[lane]
         for region in range(len(features)):
             features[region, column] += lanes[np.uint64(region * LANES + lane)]
     for region in range(len(features)):
         store(lanes, region * LANES, simd.zero())
+
+
+@_compiled
+def _sweep(pairs: np.ndarray, bank: Any, inputs: np.ndarray, sums: np.ndarray) -> None:
+    """Add one tile's messages, both ways along each pair, to `sums`."""
+    edge, end, n_views = 0, len(inputs), len(bank) - 1
+    for i in range(0, end, LANES):
+        input_i = load(inputs, i)
+        sum_i = fma(simd.relu(simd.affine(pairs, edge, bank)), input_i, load(sums, i))
+        edge += n_views
+        for j in range(i + LANES, end, LANES):
+            weight = simd.relu(simd.affine(pairs, edge, bank))
+            sum_i = fma(weight, load(inputs, j), sum_i)
+            store(sums, j, fma(weight, input_i, load(sums, j)))
+            edge += n_views
+        store(sums, i, sum_i)
+
+
+@_compiled
+def _sweep_back(
+    pairs: np.ndarray,
+    bank: Any,
+    d_bank: Any,
+    inputs: np.ndarray,
+    upstream: np.ndarray,
+    sums: np.ndarray,
+) -> Any:
+    """Add one tile's gradient of `inputs` to `sums`, and return `d_bank` plus that of `bank`."""
+    edge, end, n_views = 0, len(inputs), len(bank) - 1
+    for i in range(0, end, LANES):
+        input_i, upstream_i = load(inputs, i), load(upstream, i)
+        linear = simd.affine(pairs, edge, bank)
+        d_linear = simd.where_positive(linear, simd.multiply(input_i, upstream_i))
+        d_bank = simd.add_affine_gradient(pairs, edge, d_bank, d_linear)
+        sum_i = fma(simd.relu(linear), upstream_i, load(sums, i))
+        edge += n_views
+        for j in range(i + LANES, end, LANES):
+            linear = simd.affine(pairs, edge, bank)
+            weight, upstream_j = simd.relu(linear), load(upstream, j)
+            d_weight = fma(input_i, upstream_j, simd.multiply(load(inputs, j), upstream_i))
+            d_linear = simd.where_positive(linear, d_weight)
+            d_bank = simd.add_affine_gradient(pairs, edge, d_bank, d_linear)
+            sum_i = fma(weight, upstream_j, sum_i)
+            store(sums, j, fma(weight, upstream_i, load(sums, j)))
+            edge += n_views
+        store(sums, i, sum_i)
+    return d_bank
 
 
 @_compiled
@@ -69,28 +127,17 @@ def forward(
     sources: np.ndarray,
     targets: np.ndarray,
     views: tuple[int, ...],
-    scratch: np.ndarray,
 ) -> None:
     """out[j, o] += the sum over i and c of x[i, c] * relu(affine(edge ij))[c, o]."""
-    end = x.shape[1] * LANES
-    inputs, sums = scratch[0], scratch[1]
+    inputs, sums = _lane_rows(1, x.shape[1])[0], _lane_rows(len(targets), x.shape[1])
     for subject in range(len(x)):
-        pairs = edges[subject]
-        for block in range(len(coefficients)):
-            bank = simd.load_bank(coefficients[block].reshape(-1), 0, views)
-            _spread(x[subject], sources[block], inputs)
-            edge = 0
-            for i in range(0, end, LANES):
-                input_i = load(inputs, i)
-                sum_i = fma(simd.relu(simd.affine(pairs, edge, bank)), input_i, load(sums, i))
-                edge += len(views)
-                for j in range(i + LANES, end, LANES):
-                    weight = simd.relu(simd.affine(pairs, edge, bank))
-                    sum_i = fma(weight, load(inputs, j), sum_i)
-                    store(sums, j, fma(weight, input_i, load(sums, j)))
-                    edge += len(views)
-                store(sums, i, sum_i)
-            _collect(sums, targets[block], out[subject])
+        for source in range(len(sources)):
+            _spread(x[subject], sources[source], inputs)
+            for target in range(len(targets)):
+                bank = simd.load_bank(coefficients[source, target], 0, views)
+                _sweep(edges[subject], bank, inputs, sums[target])
+        for target in range(len(targets)):
+            _collect(sums[target], targets[target], out[subject])
 
 
 @_compiled
@@ -104,36 +151,49 @@ def backward(
     sources: np.ndarray,
     targets: np.ndarray,
     views: tuple[int, ...],
-    scratch: np.ndarray,
 ) -> None:
     """Add the gradients of `forward` to `d_x` and to each subject's own `d_coefficients`."""
-    end = x.shape[1] * LANES
-    inputs, sums, upstream = scratch[0], scratch[1], scratch[2]
+    rows = _lane_rows(2 + len(targets), x.shape[1])
+    inputs, sums, upstream = rows[0], rows[1], rows[2:]
     for subject in range(len(x)):
-        pairs = edges[subject]
-        for block in range(len(coefficients)):
-            bank = simd.load_bank(coefficients[block].reshape(-1), 0, views)
-            d_block = d_coefficients[subject, block].reshape(-1)
-            d_bank = simd.load_bank(d_block, 0, views)
-            _spread(x[subject], sources[block], inputs)
-            _spread(d_out[subject], targets[block], upstream)
-            edge = 0
-            for i in range(0, end, LANES):
-                input_i, upstream_i = load(inputs, i), load(upstream, i)
-                linear = simd.affine(pairs, edge, bank)
-                d_linear = simd.where_positive(linear, simd.multiply(input_i, upstream_i))
-                d_bank = simd.add_affine_gradient(pairs, edge, d_bank, d_linear)
-                sum_i = fma(simd.relu(linear), upstream_i, load(sums, i))
-                edge += len(views)
-                for j in range(i + LANES, end, LANES):
-                    linear = simd.affine(pairs, edge, bank)
-                    weight, upstream_j = simd.relu(linear), load(upstream, j)
-                    d_weight = fma(input_i, upstream_j, simd.multiply(load(inputs, j), upstream_i))
-                    d_linear = simd.where_positive(linear, d_weight)
-                    d_bank = simd.add_affine_gradient(pairs, edge, d_bank, d_linear)
-                    sum_i = fma(weight, upstream_j, sum_i)
-                    store(sums, j, fma(weight, upstream_i, load(sums, j)))
-                    edge += len(views)
-                store(sums, i, sum_i)
-            simd.store_bank(d_block, 0, d_bank)
-            _collect(sums, sources[block], d_x[subject])
+        for target in range(len(targets)):
+            _spread(d_out[subject], targets[target], upstream[target])
+        for source in range(len(sources)):
+            _spread(x[subject], sources[source], inputs)
+            for target in range(len(targets)):
+                d_tile = d_coefficients[subject, source, target]
+                bank = simd.load_bank(coefficients[source, target], 0, views)
+                d_bank = simd.load_bank(d_tile, 0, views)
+                d_bank = _sweep_back(edges[subject], bank, d_bank, inputs, upstream[target], sums)
+                simd.store_bank(d_tile, 0, d_bank)
+            _collect(sums, sources[source], d_x[subject])
+
+
+@_compiled
+def l1_distances(points: np.ndarray) -> np.ndarray:
+    """(batch, width, R) to the (batch, R, R) L1 distances between regions."""
+    batch, width, n_regions = points.shape
+    out = np.zeros((batch, n_regions, n_regions), dtype=np.float32)
+    for subject in range(batch):
+        for i in range(n_regions):
+            for axis in range(width):
+                own = points[subject, axis, i]
+                for j in range(n_regions):
+                    out[subject, i, j] += abs(points[subject, axis, j] - own)
+    return out
+
+
+@_compiled
+def l1_gradient(points: np.ndarray, d_pairs: np.ndarray) -> np.ndarray:
+    """The gradient of `points`, from that of their distances added to its transpose."""
+    batch, width, n_regions = points.shape
+    out = np.zeros_like(points)
+    for subject in range(batch):
+        for i in range(n_regions):
+            for axis in range(width):
+                own = points[subject, axis, i]
+                for j in range(n_regions):
+                    other = points[subject, axis, j]
+                    sign = np.float32(other > own) - np.float32(other < own)
+                    out[subject, axis, j] += sign * d_pairs[subject, i, j]
+    return out

@@ -1,57 +1,59 @@
 """NNConv on complete graphs, without a stored weight matrix for every edge."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from torch_geometric.nn import NNConv
 
-from augfedcbt.models.fused import FusedMessages
 from augfedcbt.models.soap import Block
 
 # Per-edge weights that the plain path holds at once: 64 MB of float32.
 CHUNK_ELEMENTS = 2**24
 
 
-class CompleteGraphConv(NNConv):
+class CompleteGraphConv(nn.Module):
     r"""The edge-conditioned convolution of Simonovsky and Komodakis (CVPR 2017).
 
     .. math:: x'_j = \Theta x_j + b + \frac{1}{R} \sum_i x_i \, \mathrm{relu}(W e_{ij} + c)
 
-    Calling it is PyTorch Geometric's sparse `NNConv`. `dense` gives the same values for a batch of
-    complete graphs with self-loops.
+    It is PyTorch Geometric's `NNConv` with mean aggregation, for a batch of complete graphs with
+    self-loops, and has the same parameters. It is no subclass, as that import takes seconds.
+
+    Args:
+        in_channels: Features of each node going in.
+        out_channels: Features of each node coming out.
+        n_views: Features of each edge.
     """
 
     def __init__(self, in_channels: int, out_channels: int, n_views: int) -> None:
-        edge_network = nn.Sequential(nn.Linear(n_views, in_channels * out_channels), nn.ReLU())
-        super().__init__(in_channels, out_channels, edge_network, aggr="mean")
+        super().__init__()
+        self.in_channels, self.out_channels = in_channels, out_channels
+        edge = nn.Linear(n_views, in_channels * out_channels)
+        self.nn = nn.Sequential(edge, nn.ReLU())
+        self.lin = nn.Linear(in_channels, out_channels, bias=False)
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+        # NNConv draws its weights twice. Doing likewise gives a seed the same start in both.
+        edge.reset_parameters()
+        self.lin.reset_parameters()
 
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """Skipped: PyTorch Geometric would leave a generated module in the temporary folder."""
+    def coefficients(self) -> tuple[Tensor, ...]:
+        """W, c, Theta and b."""
+        return *self.nn.parameters(), self.lin.weight, self.bias
 
     def parameter_blocks(self) -> list[Block]:
         """Each matrix with its bias, and the axes that the pair really has."""
-        edge, n_inputs, n_outputs = self.nn[0], self.in_channels, self.out_channels
+        edge_weight, edge_bias, root_weight, bias = self.coefficients()
+        n_inputs, n_outputs = self.in_channels, self.out_channels
         return [
-            Block([edge.weight, edge.bias], (n_inputs, n_outputs, edge.in_features + 1)),
-            Block([self.lin.weight, self.bias], (n_outputs, n_inputs + 1)),
+            Block([edge_weight, edge_bias], (n_inputs, n_outputs, edge_weight.shape[1] + 1)),
+            Block([root_weight, bias], (n_outputs, n_inputs + 1)),
         ]
 
-    def dense(
-        self, x: Tensor, networks: Tensor, packed: np.ndarray | None = None, threads: int = 1
-    ) -> Tensor:
-        """(batch, R, in) and (batch, R, R, views) to (batch, R, out).
-
-        With `packed`, from `fused.pack_edges(networks)`, the fused kernels do the work.
-        """
-        if packed is None:
-            sums = self._chunked_messages(x, networks)
-        else:
-            sums = FusedMessages.apply(x, self.nn[0].weight, self.nn[0].bias, packed, threads)
-        return sums / x.shape[1] + nn.functional.linear(x, self.lin.weight, self.bias)
+    def forward(self, x: Tensor, networks: Tensor) -> Tensor:
+        """(batch, R, in) and (batch, R, R, views) to (batch, R, out), in plain PyTorch."""
+        return self._chunked_messages(x, networks) / x.shape[1] + self.lin(x) + self.bias
 
     def _chunked_messages(self, x: Tensor, networks: Tensor) -> Tensor:
-        """Plain PyTorch for any device. Each chunk's weights are built again going backward."""
+        """Each chunk's weights are built again going backward."""
         row_elements = x.shape[1] * self.in_channels * self.out_channels
         rows = max(1, CHUNK_ELEMENTS // row_elements)
         subjects = max(1, rows // x.shape[1])
