@@ -41,11 +41,11 @@ def random_networks(n_subjects, n_regions, n_views=6, seed=0):
     return morphological_networks(typical + 0.3 * random.normal(size=(n_subjects, *typical.shape)))
 
 
-def median_seconds(work, repeats):
+def median_seconds(work, repeats, clock=time.perf_counter):
     work()
     seconds = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         work()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return float(np.median(seconds))

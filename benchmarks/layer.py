@@ -1,82 +1,116 @@
-"""DGN forward and backward against NNConv, and the kernels against the processor's peak."""
+"""DGN's forward and backward pass against NNConv, and a whole training step, in CPU time.
+
+Each checkout has a process of its own. They take turns, so a busy machine slows them alike.
+"""
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 
-import numba
 import numpy as np
 import torch
-from baseline import StockDGN, median_seconds, random_networks
-
-from augfedcbt.models import simd
-from augfedcbt.models.dgn import DGN
 
 BATCH = 16
+# The start decides how many features ReLU holds at zero, so each turn has its own seed.
+TURNS = 9
 
 
-@numba.njit(nogil=True)
-def multiply_add_for(steps, memory, views):
-    """Twelve independent chains of multiply-adds in registers: as fast as the core can go."""
-    bank, factor = simd.load_bank(memory, 0, views), simd.load(memory, 0)
-    for _ in range(steps):
-        bank = simd.add_affine_gradient(memory, 0, bank, factor)
-    simd.store_bank(memory, 0, bank)
+def use_checkout(checkout):
+    """Runs before a process imports augfedcbt, which is why the imports below are local."""
+    sys.path.insert(0, str(checkout / "custom"))
+    torch.set_num_threads(1)
 
 
-def peak_flops():
-    steps, views = 10_000_000, (0,) * 12
-    memory = np.zeros(13 * simd.LANES, dtype=np.float32)
-    seconds = median_seconds(lambda: multiply_add_for(steps, memory, views), 5)
-    return steps * len(views) * simd.LANES * 2 / seconds
+def pass_seconds(n_regions, device, seed, stock=False, threads=None):
+    """Forward and backward for one subject. Threads and GPUs are timed by the clock on the wall."""
+    from baseline import StockDGN, median_seconds, random_networks
+
+    from augfedcbt import DGN
+
+    torch.manual_seed(seed)
+    batch = max(1, BATCH * 35**2 // n_regions**2) if stock else BATCH
+    networks = torch.from_numpy(random_networks(batch, n_regions)).to(device)
+    model = (StockDGN() if stock else DGN()).to(device)
+    model.threads = threads
+
+    def work():
+        for inputs in networks if stock else [networks]:
+            model(inputs).sum().backward()
+        networks[0, 0, 0].cpu()  # Waits for a GPU.
+
+    clock = time.process_time if device == "cpu" and not threads else time.perf_counter
+    return median_seconds(work, 3 if stock or n_regions > 100 else 15, clock) / batch
 
 
-def kernel_flops(model, n_regions):
-    """For each pair and channel: 2V + 4 operations forward and 4V + 8 backward."""
-    channels = sum(conv.in_channels * conv.out_channels for conv in model.convolutions)
-    return n_regions * (n_regions + 1) / 2 * channels * (6 * model.n_views + 12)
+def step_seconds(widths, seed):
+    """One step of SOAP on a batch of 8 and 80 targets, of 34 regions and 6 views."""
+    from baseline import median_seconds, random_networks
+
+    from augfedcbt import DGN
+    from augfedcbt.models.loss import DGNLoss
+
+    torch.manual_seed(seed)
+    networks, model = torch.from_numpy(random_networks(80, 34)), DGN(6, widths)
+    loss, update = DGNLoss(networks), soap_update(model)
+
+    def ten_steps():
+        for batch in networks.split(8):
+            model.zero_grad()
+            loss(model(batch)).backward()
+            update()
+
+    return median_seconds(ten_steps, 3, time.process_time) / 10
 
 
-def measure(n_regions, device, peak):
-    networks = torch.from_numpy(random_networks(BATCH, n_regions)).to(device)
-    model, stock = DGN().to(device), StockDGN().to(device)
+def soap_update(model):
+    from augfedcbt.models.soap import Soap
 
-    def wait():
-        networks[0, 0, 0].cpu()
+    if not issubclass(Soap, torch.optim.Optimizer):  # The first release.
+        return partial(Soap(model, {}).step, 1e-3)
+    from augfedcbt.models.optimizers import make_optimizer
 
-    def baseline():
-        for network in networks:
-            stock(network).sum().backward()
-        wait()
+    return make_optimizer(model, "soap", {}).step
 
-    def ours():
-        model(networks).sum().backward()
-        wait()
 
-    slow = median_seconds(baseline, 15 if n_regions < 100 else 3) / BATCH
-    fast = median_seconds(ours, 100 if n_regions < 100 else 10) / BATCH
-    line = f"{n_regions} regions: NNConv {slow * 1e3:.2f} ms a subject, ours {fast * 1e3:.3f} ms"
-    line += f", {slow / fast:.1f}x"
-    if device == "cpu":
-        flops = kernel_flops(model, n_regions) / fast
-        model.threads = 2
-        threaded = median_seconds(ours, 10) / BATCH
-        line += f"; {flops / 1e9:.0f} GFLOP/s, {flops / peak:.0%} of peak"
-        line += f"; two threads {fast / threaded:.1f}x one"
-    print(line)
+def in_turns(*entries):
+    """The median milliseconds of each (process, measurement)."""
+    turns = [[pool.submit(work, seed).result() for pool, work in entries] for seed in range(TURNS)]
+    return 1e3 * np.median(turns, axis=0)
+
+
+def report(device, ours, others):
+    for n_regions in (35, 148):
+        work = partial(pass_seconds, n_regions, device)
+        entries = [(ours, partial(work, stock=True)), *((pool, work) for pool in (ours, *others))]
+        stock, fused, *compared = in_turns(*entries)
+        print(f"{n_regions} regions: NNConv {stock:.2f} ms a subject")
+        print(f"  this checkout {fused:.3f} ms, {stock / fused:.1f}x")
+        for other in compared:
+            print(f"  the other {other:.3f} ms, {stock / other:.1f}x; gain {other / fused:.2f}")
+        if device == "cpu":
+            one, two = in_turns(*((ours, partial(work, threads=count)) for count in (1, 2)))
+            print(f"  two threads {one / two:.1f}x one")
+    for widths in [(36, 24, 5), (36, 24, 16)] if device == "cpu" else []:
+        step, *compared = in_turns(*((p, partial(step_seconds, widths)) for p in (ours, *others)))
+        print(f"training step at widths {widths}: {step:.2f} ms")
+        for other in compared:
+            print(f"  the other {other:.2f} ms; gain {other / step:.2f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    device = parser.parse_args().device
-    torch.set_num_threads(1)
-    peak = peak_flops()
-    # Virtual cores may share one multiplier, and then a second thread cannot help.
-    with ThreadPoolExecutor(2) as pool:
-        both = sum(run.result() for run in [pool.submit(peak_flops) for _ in range(2)])
-    print(
-        f"{simd.LANES} lanes, measured peak of one core {peak / 1e9:.0f} GFLOP/s; "
-        f"two threads {both / peak:.1f}x one"
+    parser.add_argument("--compare", type=Path, metavar="CHECKOUT", help="also time this checkout")
+    arguments = parser.parse_args()
+    if arguments.compare and not (arguments.compare / "custom" / "augfedcbt").is_dir():
+        parser.error(f"{arguments.compare} has no custom/augfedcbt.")
+    ours, *others = (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), use_checkout, (checkout,))
+        for checkout in (Path(__file__).resolve().parents[1], arguments.compare)
+        if checkout
     )
-    for n_regions in (35, 148):
-        measure(n_regions, device, peak)
+    report(arguments.device, ours, others)

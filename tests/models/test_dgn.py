@@ -15,7 +15,9 @@ from torch_geometric.nn import NNConv
 import augfedcbt
 from augfedcbt.models import layer
 from augfedcbt.models.fused import pack_edges
+from augfedcbt.models.initialisation import initial_weights
 from augfedcbt.models.loss import DGNLoss
+from augfedcbt.models.optimizers import make_optimizer
 from augfedcbt.models.templates import centeredness, median_template
 
 cuda = pytest.param(
@@ -119,6 +121,49 @@ def test_unusual_input_is_not_miscomputed(spoil):
     assert_agrees_with_nnconv(lively(6, (5, 3)), spoil(torch.from_numpy(random_networks(2, 9))))
 
 
+@pytest.mark.parametrize("silent", [[1, 4], range(7)], ids=["some", "all"])
+def test_features_that_relu_holds_at_zero_are_not_missed(silent):
+    model = lively(6, (7, 5, 3))
+    model.conv1.bias.data[list(silent)] = -100
+    assert_agrees_with_nnconv(model, torch.from_numpy(random_networks(2, 9)))
+
+
+def test_a_seed_gives_the_start_that_it_gives_nnconv():
+    torch.manual_seed(0)
+    ours = layer.CompleteGraphConv(3, 5, n_views=2)
+    torch.manual_seed(0)
+    theirs = StockConv(3, 5, torch.nn.Sequential(torch.nn.Linear(2, 15), torch.nn.ReLU()))
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_signed_network_learns_two_opposed_systems():
+    random, side = np.random.default_rng(0), np.repeat([1.0, -1.0], [5, 3])
+    truth = np.outer(side, side) - np.eye(8)
+    noise = np.triu(random.normal(scale=0.2, size=(6, 8, 8)), 1)
+    networks = torch.from_numpy(truth + noise + noise.mT).float()[..., None]
+    start = initial_weights(random, 8, 1, (6, 4), region_embeddings=True, signed=True)
+    model = augfedcbt.DGN(1, (6, 4), n_regions=8, signed=True)
+    model.load_state_dict({name: torch.from_numpy(value) for name, value in start.items()})
+    optimizer, loss = make_optimizer(model, "soap", {}), DGNLoss(networks)
+    for rate in np.linspace(0.05, 0, 150):
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.zero_grad()
+        loss(model(networks)).backward()
+        optimizer.step()
+    cbts = model(networks).detach()
+    assert torch.equal(cbts, cbts.mT)
+    assert not cbts.diagonal(dim1=1, dim2=2).any()
+    np.testing.assert_allclose(median_template(cbts.numpy()), truth, atol=0.3)
+
+
+def test_a_signed_view_enters_as_its_two_parts():
+    networks = torch.from_numpy(random_networks(2, 9, 2) - random_networks(2, 9, 2, seed=1))
+    parts = torch.cat([networks.clamp(min=0), -networks.clamp(max=0)], dim=3)
+    expected = lively(4, (5, 3)).embed(parts)
+    torch.testing.assert_close(lively(2, (5, 3), signed=True).embed(networks), expected)
+
+
 def test_nan_and_input_gradients_are_not_lost():
     networks = torch.from_numpy(random_networks(2))
     model, wanted = lively(6, (5, 3)), networks.clone().requires_grad_()
@@ -166,11 +211,23 @@ torch.testing.assert_close(fused, model.embed(x))
     )
 
 
-@given(st.integers(1, 5), st.integers(2, 9), st.integers(1, 4))
-def test_the_loss_is_its_definition(n_subjects, n_regions, n_views):
+@given(st.integers(1, 5), st.integers(2, 9), st.integers(1, 4), st.booleans())
+def test_the_loss_is_its_definition(n_subjects, n_regions, n_views, signed):
     targets = torch.from_numpy(random_networks(n_subjects, n_regions, n_views))
+    if signed:
+        targets -= torch.from_numpy(random_networks(n_subjects, n_regions, n_views, seed=2))
     cbts = torch.from_numpy(random_networks(3, n_regions, 1, seed=1))[..., 0]
-    weights = 1 / targets.mean(dim=(0, 1, 2))
+    weights = 1 / targets.abs().mean(dim=(0, 1, 2))
     apart = (cbts[:, None, ..., None] - targets).square().sum(dim=(2, 3)).sqrt()
     expected = (apart * weights / weights.max()).sum(dim=(1, 2)).mean()
     torch.testing.assert_close(DGNLoss(targets)(cbts), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("widths", [(36, 24, 5), (4, 16)])
+def test_the_start_has_every_last_unit_alive_and_cbts_of_the_networks_size(widths):
+    start = initial_weights(np.random.default_rng(0), 34, 6, widths, region_embeddings=False)
+    model, networks = augfedcbt.DGN(6, widths), torch.from_numpy(random_networks(4, 34))
+    model.load_state_dict({name: torch.from_numpy(value) for name, value in start.items()})
+    networks /= networks.mean()
+    assert (model.embed(networks) > 0).float().mean() > 0.99
+    assert 0.5 < model(networks).mean() < 2

@@ -8,6 +8,7 @@ from builders import random_networks
 
 from augfedcbt.models.dgn import DGN
 from augfedcbt.models.optimizers import make_optimizer, optimizer_state
+from augfedcbt.models.soap import Soap
 
 kinds = pytest.mark.parametrize("kind", ["soap", "adam"])
 
@@ -104,3 +105,23 @@ def test_the_first_releases_state_takes_the_step_that_it_would_have(kind):
     }
     for name, step in expected.items():
         np.testing.assert_allclose(before[name] - model.state_dict()[name], step, atol=1e-6)
+
+
+def test_soap_is_its_definition_across_changes_of_basis():
+    gradients = np.random.default_rng(0).normal(size=(25, 3, 4, 5))
+    weight = torch.nn.Parameter(torch.zeros(3, 4, 5, dtype=torch.float64))
+    optimizer = Soap([weight], lr=0.1)
+    expected, mean, variance, covariances = 0, 0, 0, [0, 0, 0]
+    for step, gradient in enumerate(gradients, start=1):
+        weight.grad = torch.from_numpy(gradient)
+        optimizer.step()
+        for axis, product in enumerate(["ajk,bjk->ab", "iak,ibk->ab", "ija,ijb->ab"]):
+            covariances[axis] = 0.95 * covariances[axis] + np.einsum(product, gradient, gradient)
+        if step in (1, 10, 20):
+            bases = [np.linalg.eigh(covariance).eigenvectors for covariance in covariances]
+        mean = 0.9 * mean + 0.1 * gradient
+        variance = 0.99 * variance + 0.01 * np.einsum("ijk,ia,jb,kc->abc", gradient, *bases) ** 2
+        rotated = np.einsum("ijk,ia,jb,kc->abc", mean, *bases) / (1 - 0.9**step)
+        ratio = rotated / (np.sqrt(variance / (1 - 0.99**step)) + 1e-8)
+        expected -= 0.1 * np.einsum("abc,ia,jb,kc->ijk", ratio.clip(-1, 1), *bases)
+    np.testing.assert_allclose(weight.detach(), expected, atol=1e-6)

@@ -29,3 +29,15 @@ def test_an_iterate_may_land_on_a_subject(values, median):
     edge = np.array([[0.0, 1], [1, 0]])
     networks = np.array([value * edge for value in values])[..., None]
     np.testing.assert_allclose(templates.geometric_median(networks), median * edge, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 1), (25, 34, 6), (3, 150, 4)])
+def test_sums_in_chunks_are_their_definitions_and_leave_the_input_alone(shape):
+    networks = np.asfortranarray(random_networks(*shape), dtype=np.float64)
+    kept, random = networks.copy(), np.random.default_rng(0)
+    template, weights = random.normal(size=networks.shape[1:3]), random.random(shape[::2])
+    expected = np.linalg.norm(kept - template[..., None], axis=(1, 2))
+    np.testing.assert_allclose(templates.distances(template, networks), expected, rtol=1e-12)
+    weighted = (kept * weights[:, None, None]).sum(axis=(0, 3))
+    np.testing.assert_allclose(templates.weiszfeld_sums(weights, networks).weighted, weighted)
+    np.testing.assert_array_equal(networks, kept)

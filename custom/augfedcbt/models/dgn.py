@@ -24,7 +24,8 @@ class DGN(nn.Module):
         widths: Output width of each convolution.
         n_regions: If given, each region gets a learned vector that is added to its embedding.
         signed: For networks with negative edges. Each view enters as its positive and its negative
-            part, and the CBT is the distance over the first half of z less that over the second.
+            part. Such edges are similarities, so off its zero diagonal the CBT is
+            :math:`z_{i0} + z_{j0} - \sum_{d>0} |z_{id} - z_{jd}|`.
         fused: False selects the plain path always.
 
     Attributes:
@@ -83,8 +84,9 @@ class DGN(nn.Module):
         embeddings = self.embed(networks)
         if not self.signed:
             return self._distances(embeddings)
-        positive, negative = embeddings.tensor_split(2, dim=2)
-        return self._distances(positive) - self._distances(negative)
+        strengths = embeddings[..., :1]
+        similarities = strengths + strengths.mT - self._distances(embeddings[..., 1:])
+        return similarities.triu(1) + similarities.tril(-1)
 
     def _distances(self, points: Tensor) -> Tensor:
         if self.fused and points.is_cpu and points.dtype == torch.float32:

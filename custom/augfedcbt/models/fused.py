@@ -24,7 +24,8 @@ def pack_edges(networks: Tensor) -> np.ndarray | None:
         return None
     batch, n_regions, _, n_views = networks.shape
     edges = np.empty((batch, n_regions * (n_regions + 1) // 2 * n_views), dtype=np.float32)
-    return edges if kernels.pack_triangles(networks.contiguous().numpy(), edges) else None
+    symmetric = kernels.pack_triangles(networks.contiguous().numpy(), edges, (0,) * n_views)
+    return edges if symmetric else None
 
 
 def convolve(

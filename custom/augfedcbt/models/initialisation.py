@@ -22,7 +22,7 @@ def initial_weights(
     region_embeddings: bool,
     signed: bool = False,
 ) -> dict[str, np.ndarray]:
-    """Random weights, with the last layer set so that its units are alive and CBTs average 1.
+    """Random weights, with the last layer set so that its units are alive and regions lie 1 apart.
 
     It is calibrated on made-up networks, so the start says nothing about any site.
 
@@ -44,8 +44,9 @@ def initial_weights(
         last.bias.fill_(_CLEAR_OF_RELU)
         # With region embeddings, those make up most of the CBT at the start.
         share = 0.3 if region_embeddings else 1.0
-        factor = share / model(probe).abs().mean().clamp_min(1e-3)
-        lowest = model.embed(probe).amin(dim=(0, 1)) - _CLEAR_OF_RELU
+        embeddings = model.embed(probe)
+        factor = share / torch.cdist(embeddings, embeddings, p=1).mean().clamp_min(1e-3)
+        lowest = embeddings.amin(dim=(0, 1)) - _CLEAR_OF_RELU
         for parameter in (last.lin.weight, *last.nn.parameters()):
             parameter *= factor
         last.bias.copy_(1 - factor * lowest)

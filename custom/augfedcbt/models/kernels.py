@@ -7,44 +7,36 @@ and the backward pass recomputes activations.
 Shapes: `edges` (batch, pairs * views), the upper triangle with its diagonal, row by row; `sources`
 (input groups, LANES) and `targets` (output groups, LANES), each lane's input and output feature;
 `coefficients` (input groups, output groups, (views + 1) * LANES). `views` is any tuple with one
-item a view.
+item a view. Unsigned indices spare Numba its test for negative ones.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from augfedcbt.models import simd
+from augfedcbt.models.compiling import compiled
 from augfedcbt.models.simd import LANES, fma, load, store
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return numba.njit(function, nogil=True)
-
-
-@_compiled
-def pack_triangles(networks: np.ndarray, edges: np.ndarray) -> bool:
+@compiled
+def pack_triangles(networks: np.ndarray, edges: np.ndarray, views: tuple[int, ...]) -> bool:
     """Fill `edges` from (batch, R, R, views), and say whether every network was symmetric."""
-    batch, n_regions, _, n_views = networks.shape
-    symmetric = True
-    for subject in range(batch):
-        position = 0
+    symmetric, n_regions, n_views = True, networks.shape[1], len(views)
+    for subject in range(len(networks)):
+        values, triangle, start = networks[subject].reshape(-1), edges[subject], 0
         for i in range(n_regions):
             for j in range(i, n_regions):
+                upper, lower = (i * n_regions + j) * n_views, (j * n_regions + i) * n_views
                 for view in range(n_views):
-                    value = networks[subject, i, j, view]
-                    symmetric &= value == networks[subject, j, i, view]
-                    edges[subject, position] = value
-                    position += 1
+                    value = values[np.uint64(upper + view)]
+                    symmetric &= value == values[np.uint64(lower + view)]
+                    triangle[np.uint64(start + view)] = value
+                start += n_views
     return symmetric
 
 
-@_compiled
+@compiled
 def _lane_rows(count: int, n_regions: int) -> np.ndarray:
     """Zeroed rows of one vector a region, aligned so that no vector straddles cache lines."""
     size = count * n_regions * LANES
@@ -53,14 +45,14 @@ def _lane_rows(count: int, n_regions: int) -> np.ndarray:
     return memory[start : start + size].reshape(count, n_regions * LANES)
 
 
-@_compiled
+@compiled
 def _spread(features: np.ndarray, columns: np.ndarray, lanes: np.ndarray) -> None:
     for region in range(len(features)):
         for lane in range(LANES):
             lanes[np.uint64(region * LANES + lane)] = features[region, columns[lane]]
 
 
-@_compiled
+@compiled
 def _collect(lanes: np.ndarray, columns: np.ndarray, features: np.ndarray) -> None:
     """Add the lanes into their columns, and clear them for their next use."""
     for lane in range(LANES):
@@ -71,7 +63,7 @@ def _collect(lanes: np.ndarray, columns: np.ndarray, features: np.ndarray) -> No
         store(lanes, region * LANES, simd.zero())
 
 
-@_compiled
+@compiled
 def _sweep(pairs: np.ndarray, bank: Any, inputs: np.ndarray, sums: np.ndarray) -> None:
     """Add one tile's messages, both ways along each pair, to `sums`."""
     edge, end, n_views = 0, len(inputs), len(bank) - 1
@@ -87,7 +79,7 @@ def _sweep(pairs: np.ndarray, bank: Any, inputs: np.ndarray, sums: np.ndarray) -
         store(sums, i, sum_i)
 
 
-@_compiled
+@compiled
 def _sweep_back(
     pairs: np.ndarray,
     bank: Any,
@@ -118,7 +110,7 @@ def _sweep_back(
     return d_bank
 
 
-@_compiled
+@compiled
 def forward(
     edges: np.ndarray,
     x: np.ndarray,
@@ -140,7 +132,7 @@ def forward(
             _collect(sums[target], targets[target], out[subject])
 
 
-@_compiled
+@compiled
 def backward(
     edges: np.ndarray,
     x: np.ndarray,
@@ -169,7 +161,7 @@ def backward(
             _collect(sums, sources[source], d_x[subject])
 
 
-@_compiled
+@compiled
 def l1_distances(points: np.ndarray) -> np.ndarray:
     """(batch, width, R) to the (batch, R, R) L1 distances between regions."""
     batch, width, n_regions = points.shape
@@ -183,7 +175,7 @@ def l1_distances(points: np.ndarray) -> np.ndarray:
     return out
 
 
-@_compiled
+@compiled
 def l1_gradient(points: np.ndarray, d_pairs: np.ndarray) -> np.ndarray:
     """The gradient of `points`, from that of their distances added to its transpose."""
     batch, width, n_regions = points.shape

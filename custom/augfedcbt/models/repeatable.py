@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import scipy.linalg  # noqa: F401  Loads the BLAS that Numba calls, so that it too is limited.
 import torch
 from threadpoolctl import ThreadpoolController
 

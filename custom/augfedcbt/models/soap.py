@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from augfedcbt.models.compiling import compiled
+
 MOMENTUM, VARIANCE_DECAY, COVARIANCE_DECAY = 0.9, 0.99, 0.95
 EPSILON = 1e-8
 STEPS_PER_BASIS = 10
@@ -28,8 +30,8 @@ class Block(NamedTuple):
     shape: tuple[int, ...]
 
     def join(self, parts: Iterable[np.ndarray]) -> np.ndarray:
-        """One array for each parameter to one array of the block's shape."""
-        return np.column_stack([_as_rows(part) for part in parts]).reshape(self.shape)
+        """One array for each parameter to one flat array, in the order of the block's axes."""
+        return np.concatenate([_as_rows(part) for part in parts], axis=1).ravel()
 
     def split(self, joined: np.ndarray) -> list[np.ndarray]:
         """The inverse of `join`."""
@@ -61,9 +63,9 @@ class Soap(torch.optim.Optimizer):
         super().load_state_dict(state_dict)  # Moves the state to its parameter's device.
         for state in self.state.values():
             for key in ("mean", "variance"):
-                state[key] = state[key].cpu()
+                state[key] = state[key].cpu().contiguous()
             for key in ("covariances", "bases"):
-                state[key] = [matrix.cpu() for matrix in state[key]]
+                state[key] = [matrix.cpu().contiguous() for matrix in state[key]]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take one step. Returns the loss that `closure` computes, if one is given."""
@@ -112,26 +114,51 @@ def _fresh_state(block: Block) -> dict[str, Any]:
 def _direction(gradient: np.ndarray, state: dict[str, Any]) -> np.ndarray:
     """Bring a block's state up to date, and return its step at a learning rate of 1."""
     step = state["step"] = state["step"] + 1
-    mean, variance = state["mean"].numpy(), state["variance"].numpy()
-    bases = [basis.numpy() for basis in state["bases"]]
-    for axis, basis in enumerate(bases):
-        covariance = state["covariances"][axis].numpy()
-        rows = gradient.swapaxes(0, axis).reshape(len(covariance), -1)
-        covariance *= COVARIANCE_DECAY
-        covariance += rows @ rows.T
-        if step == 1 or step % STEPS_PER_BASIS == 0:
+    covariances = tuple(matrix.numpy() for matrix in state["covariances"])
+    bases = tuple(matrix.numpy() for matrix in state["bases"])
+    _update_covariances(gradient, covariances)
+    if step == 1 or step % STEPS_PER_BASIS == 0:
+        for basis, covariance in zip(bases, covariances, strict=True):
             basis[:] = np.linalg.eigh(covariance.astype(np.float64)).eigenvectors
-    mean += (1 - MOMENTUM) * (gradient - mean)
-    variance += (1 - VARIANCE_DECAY) * (_rotate(gradient, bases) ** 2 - variance)
-    deviation = np.sqrt(variance / (1 - VARIANCE_DECAY**step)) + EPSILON
-    ratio = _rotate(mean, bases) / (1 - MOMENTUM**step) / deviation
-    # Just after a new basis the variance can be stale, so no coordinate may step past 1.
-    return _rotate(ratio.clip(-1, 1), (basis.T for basis in bases))
+    mean, variance = state["mean"].numpy().ravel(), state["variance"].numpy().ravel()
+    return _rotated_adam(gradient, mean, variance, bases, step)
 
 
-def _rotate(array: np.ndarray, bases: Iterable[np.ndarray]) -> np.ndarray:
-    """Apply one basis to each axis in turn; each product moves its axis to the end."""
-    shape = array.shape
+# The arrays are so small that calling NumPy would cost more than the arithmetic. They come flat,
+# and each turn of a loop over the axes moves the first axis to the end.
+
+
+@compiled
+def _update_covariances(gradient: np.ndarray, covariances: tuple[np.ndarray, ...]) -> None:
+    for covariance in covariances:
+        rows = gradient.reshape(len(covariance), -1)
+        products = rows @ rows.T
+        for i in range(len(rows)):
+            for j in range(len(rows)):
+                covariance[i, j] = COVARIANCE_DECAY * covariance[i, j] + products[i, j]
+        gradient = rows.T.copy().reshape(-1)
+
+
+@compiled
+def _rotated_adam(
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    bases: tuple[np.ndarray, ...],
+    step: int,
+) -> np.ndarray:
+    for i in range(len(mean)):
+        mean[i] += (1 - MOMENTUM) * (gradient[i] - mean[i])
     for basis in bases:
-        array = array.reshape(len(basis), -1).T @ basis
-    return array.reshape(shape)
+        gradient = (gradient.reshape(len(basis), -1).T @ basis).reshape(-1)
+        mean = (mean.reshape(len(basis), -1).T @ basis).reshape(-1)
+    mean_scale, variance_scale = 1 / (1 - MOMENTUM**step), 1 / (1 - VARIANCE_DECAY**step)
+    direction = np.empty_like(mean)
+    for i in range(len(mean)):
+        variance[i] += (1 - VARIANCE_DECAY) * (gradient[i] ** 2 - variance[i])
+        ratio = mean[i] * mean_scale / (np.sqrt(variance[i] * variance_scale) + EPSILON)
+        # Just after a new basis the variance can be stale, so no coordinate may step past 1.
+        direction[i] = np.minimum(np.maximum(ratio, -1), 1)
+    for basis in bases:
+        direction = (direction.reshape(len(basis), -1).T @ basis.T).reshape(-1)
+    return direction

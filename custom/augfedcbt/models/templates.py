@@ -7,6 +7,8 @@ import numpy as np
 
 # Relative to the iterate's norm. Closer than this, a network is the iterate but for rounding.
 COINCIDENT = 1e-6
+# Half a megabyte of float64, which stays in the cache.
+_CHUNK_ELEMENTS = 2**16
 
 
 def median_template(cbts: np.ndarray) -> np.ndarray:
@@ -15,13 +17,21 @@ def median_template(cbts: np.ndarray) -> np.ndarray:
 
 
 def mean_template(networks: np.ndarray) -> np.ndarray:
-    return networks.mean(axis=(0, 3), dtype=np.float64)
+    """The mean over subjects and views."""
+    return networks.mean(axis=0, dtype=np.float64).mean(axis=2)
 
 
 def distances(template: np.ndarray, networks: np.ndarray) -> np.ndarray:
     """(subjects, views) Frobenius distances."""
-    centre = template.astype(np.float64)[..., None]
-    return np.array([np.linalg.norm(subject - centre, axis=(0, 1)) for subject in networks])
+    n_subjects, n_regions, _, n_views = networks.shape
+    centre = template.astype(np.float64).repeat(n_views, axis=1)
+    squares = np.empty((n_subjects, n_regions * n_views))
+    size = max(1, _CHUNK_ELEMENTS // centre.size)
+    for start in range(0, n_subjects, size):
+        rows = _as_rows(networks[start : start + size].astype(np.float64, order="C"))
+        rows -= centre
+        np.einsum("sij,sij->sj", rows, rows, out=squares[start : start + size])
+    return np.sqrt(np.einsum("sjv->sv", squares.reshape(n_subjects, n_regions, n_views)))
 
 
 def centeredness(template: np.ndarray, networks: np.ndarray) -> float:
@@ -44,9 +54,9 @@ def weiszfeld_weights(iterate: np.ndarray, networks: np.ndarray) -> np.ndarray:
 
 
 def weiszfeld_sums(weights: np.ndarray, networks: np.ndarray) -> WeiszfeldSums:
-    weighted = np.zeros(networks.shape[1:3])
-    for subject, subject_weights in zip(networks, weights, strict=True):
-        weighted += subject @ subject_weights
+    """The sums of a group's networks under their (subjects, views) weights."""
+    by_view = np.einsum("sij,sj->ij", _as_rows(networks), np.tile(weights, networks.shape[1]))
+    weighted = np.einsum("ijv->ij", by_view.reshape(networks.shape[1:]))
     return WeiszfeldSums(weighted, float(weights.sum()), int((weights == 0).sum()))
 
 
@@ -74,3 +84,9 @@ def geometric_median(networks: np.ndarray) -> np.ndarray:
         if has_converged(before, iterate, 1e-10):
             break
     return iterate
+
+
+def _as_rows(networks: np.ndarray) -> np.ndarray:
+    """(subjects, R, R * views), since NumPy is slow along an axis as short as the views."""
+    n_subjects, n_regions, _, n_views = networks.shape
+    return networks.reshape(n_subjects, n_regions, n_regions * n_views)

@@ -41,10 +41,11 @@ def tiling(used: tuple[bool, ...], n_outputs: int, n_views: int) -> Tiling:
     inputs = np.flatnonzero(used)
 
     def cost(height: int) -> tuple[int, int]:
-        n_rows, n_columns = math.ceil(len(inputs) / height), math.ceil(n_outputs * height / LANES)
+        n_rows = math.ceil(len(inputs) / height)
+        n_columns = math.ceil(n_outputs / (LANES // height))
         return n_rows * n_columns, n_rows + n_columns
 
-    height = min((2**power for power in range(LANES.bit_length())), key=cost)
+    height = min(range(1, LANES + 1), key=cost)
     width = LANES // height
     lane_row, lane_column = np.divmod(np.arange(LANES), width)
     rows = np.arange(0, len(inputs), height)[:, None] + lane_row
@@ -53,6 +54,7 @@ def tiling(used: tuple[bool, ...], n_outputs: int, n_views: int) -> Tiling:
 
     channels = sources[:, None, None] * n_outputs + targets[:, None]
     inside = (rows < len(inputs))[:, None, None] & (columns < n_outputs)[:, None]
+    inside &= lane_row < height
     places = channels * (n_views + 1) + np.arange(n_views + 1)[:, None]
     places = np.where(inside, places, len(used) * n_outputs * (n_views + 1))
     places = places.reshape(len(rows), len(columns), (n_views + 1) * LANES)
