@@ -1,24 +1,32 @@
 """Atomic writes, and array files read without pickle."""
 
 import json
+import lzma
 import math
 import os
 import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
-import psutil
 
 from augfedcbt.errors import InputError
+from augfedcbt.memory import memory_limit as memory_limit
+from augfedcbt.memory import require_memory
 
 ShapeCheck = Callable[[Path, tuple[int, ...]], None]
+# zipfile raises RuntimeError for a header that claims a password or an unknown version or method,
+# and NumPy parses an array's header as Python.
+_DAMAGE = (
+    *(ValueError, EOFError, RuntimeError, OverflowError, SyntaxError, TypeError, TokenError),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
 
 
 @contextmanager
@@ -50,6 +58,20 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         new.rename(path)
 
 
+def move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Rename each source to its target, in order. If one fails, those before it are undone."""
+    done = []
+    try:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.replace(source)
+        raise
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as stream:
         stream.write(text.encode())
@@ -69,16 +91,6 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
         np.savez(stream, allow_pickle=False, **arrays)
 
 
-def require_memory(path: Path, n_bytes: int) -> None:
-    """Refuse a file that declares more data than this machine can hold."""
-    total = psutil.virtual_memory().total
-    if n_bytes > total:
-        raise InputError(
-            f"{path} declares {n_bytes / 1e9:,.1f} GB of data, but this machine has "
-            f"{total / 1e9:.1f} GB of memory. The file is damaged, or needs splitting."
-        )
-
-
 def read_array(path: Path, vet: ShapeCheck | None = None) -> np.ndarray:
     """Read a .npy file. `vet` may refuse its shape before any data is read."""
     with _reading_numpy(path), path.open("rb") as stream:
@@ -94,6 +106,13 @@ def read_arrays(path: Path, vet: ShapeCheck | None = None) -> dict[str, np.ndarr
             with archive.open(name) as stream:
                 arrays[name.removesuffix(".npy")] = _read_npy(stream, path, vet)
         return arrays
+
+
+def array_names(path: Path) -> set[str]:
+    """The names in a .npz file, without reading its arrays. Empty for anything else."""
+    with suppress(OSError, *_DAMAGE), zipfile.ZipFile(path) as archive:
+        return {name.removesuffix(".npy") for name in archive.namelist()}
+    return set()
 
 
 def _read_npy(stream: IO[bytes], path: Path, vet: ShapeCheck | None) -> np.ndarray:
@@ -115,11 +134,14 @@ def _read_npy(stream: IO[bytes], path: Path, vet: ShapeCheck | None) -> np.ndarr
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Report a file that the system cannot read as the user's input error."""
+    """Report a file that the system cannot read or hold as the user's input error."""
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+        cause = error.strerror or error
+        raise InputError(f"{path} cannot be read: {cause}. Check the path.") from error
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory. Split it, or use more memory.") from None
 
 
 @contextmanager
@@ -129,8 +151,8 @@ def _reading_numpy(path: Path) -> Iterator[None]:
             yield
     except InputError:
         raise
-    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise InputError(
-            f"{path} is truncated, pickled or not a NumPy {path.suffix} file. "
+            f"{path} is truncated, damaged, pickled or not a NumPy {path.suffix} file. "
             "Copy it again, or save it again with numpy.save or numpy.savez."
         ) from error

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel, ValidationError
 
 from augfedcbt.errors import InputError
-from augfedcbt.files import write_json
+from augfedcbt.files import move_all, write_json
 from augfedcbt.unrecorded_outputs import recognise
 
 RECORD_FILE = ".augfedcbt.json"
@@ -56,7 +56,7 @@ def replacing(
         # A folder's main file lies least deep: it leaves first and arrives last.
         moves = [(folder / name, old / name) for name in sorted(leaving, key=_depth)]
         arriving = [RECORD_FILE, *sorted(written, key=_depth, reverse=True)]
-        _move_all(moves + [(new / name, folder / name) for name in arriving])
+        move_all(moves + [(new / name, folder / name) for name in arriving])
     for name in ours - written.keys():
         for parent in Path(name).parents[:-1]:
             with suppress(OSError):  # It still holds something.
@@ -119,20 +119,6 @@ def _still_ours(folder: Path, record: _Record, kinds: Collection[str]) -> set[st
         and path.resolve().is_relative_to(root)
         and _digest(path) == digest
     }
-
-
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Renames need no disk space. If one fails all the same, those before it are undone."""
-    done = []
-    try:
-        for source, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            target.replace(source)
-        raise
 
 
 def _relative(paths: Iterable[Path], folder: Path) -> set[str]:

@@ -74,7 +74,12 @@ def in_square_centimetres(cohort):
     ("spoil", "message"),
     [
         (lambda c: replace(c, regions=["l" + r[1:] for r in c.regions]), "another hemisphere"),
-        (lambda c: c.aligned(c.regions[1:], c.views), "another atlas.*lacks rh_bankssts"),
+        (
+            lambda c: c.aligned(c.regions[1:], c.views),
+            "lacks rh_bankssts.*exclude_regions=rh_bankssts",
+        ),
+        (lambda c: c.aligned(c.regions[20:], c.views), "another atlas.*lacks rh_bankssts"),
+        (lambda c: replace(c, edges="functional"), "has functional edges.*morphological"),
         (lambda c: c.aligned(c.regions, c.views[1:]), "other views.*lacks thickness"),
         (in_square_centimetres, "'area' values.*other units"),
     ],

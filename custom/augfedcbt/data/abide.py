@@ -33,6 +33,11 @@ def fetch_abide(out: str | Path | None = None, mirror: str | Path | None = None)
         name, digest = line.split()
         source = f"{base}/{name}" if mirror or name == PARTICIPANTS else f"{base}/ABIDE-I_FS/{name}"
         downloader = pooch.HTTPDownloader(timeout=30) if "://" in base else _copy
+        if (folder / name).exists() and pooch.file_hash(str(folder / name)) != digest:
+            raise InputError(
+                f"{folder / name} is not the published table of that name, and would be "
+                "overwritten. Move it, or choose another --out."
+            )
         try:
             pooch.retrieve(source, f"sha256:{digest}", name, folder, downloader=downloader)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""What is known about FreeSurfer's cortical atlases."""
+"""What is known about FreeSurfer's atlases, and what a region's name says."""
 
 import re
 from collections.abc import Collection
@@ -36,6 +36,7 @@ _DESTRIEUX = _names("""
     S_parieto_occipital S_pericallosal S_postcentral S_precentral-inf-part S_precentral-sup-part
     S_suborbital S_subparietal S_temporal_inf S_temporal_sup S_temporal_transverse
 """)
+SUBCORTEX = _names("Thalamus Caudate Putamen Pallidum Hippocampus Amygdala Accumbens VentralDC")
 # Regions in FreeSurfer's order. When a source has several atlases, the first of these is taken.
 ATLASES = {
     "Desikan-Killiany": DESIKAN_KILLIANY,
@@ -43,7 +44,7 @@ ATLASES = {
     "Destrieux": _DESTRIEUX,
 }
 _ATLAS_SPELLINGS = {
-    "Desikan-Killiany": r"aparc|dk|desikan(.?killiany)?",
+    "Desikan-Killiany": r"aparc|dk(40)?|desikan(.?killiany)?",
     "DKT": r"(aparc\.)?dkt(atlas(40)?)?(\.mapped)?",
     "Destrieux": r"(aparc\.)?a2009s|destrieux",
 }
@@ -73,15 +74,28 @@ _DESTRIEUX_LOBES = {
     "temporal": "temp|collat",
     "frontal": "",
 }
+# As in lh_cuneus and ctx-rh-cuneus, Precentral_L, and 7Networks_LH_Vis_1.
+_SIDES = (
+    re.compile(r"^(ctx[-_])?(?P<side>[lr]h?|left|right)[-_. ]", re.I),
+    re.compile(r"[-_. ](?P<side>[lr]h?|left|right)$", re.I),
+    re.compile(r"[-_. ](?P<side>[lr]h|left|right)(?=[-_. ])", re.I),
+)
 
 
 def hemisphere_of(region: str) -> str:
     """`lh` or `rh`, or an empty name if the region's does not say."""
-    return region[:2] if region.startswith(("lh_", "rh_")) else ""
+    side = _side_in(region)
+    return f"{side['side'][0].lower()}h" if side else ""
 
 
 def without_hemisphere(region: str) -> str:
-    return region.removeprefix("lh_").removeprefix("rh_")
+    """The name that a region shares with its twin: `cuneus` for `lh_cuneus` or `ctx-rh-cuneus`."""
+    side = _side_in(region)
+    return region[: side.start()] + region[side.end() :] if side else region
+
+
+def _side_in(region: str) -> re.Match[str] | None:
+    return next(filter(None, (form.search(region) for form in _SIDES)), None)
 
 
 def lobe_of(region: str) -> str | None:
@@ -101,8 +115,16 @@ def atlas_name(annotation: str) -> str:
 
 
 def atlas_of(regions: Collection[str]) -> str:
-    """The known atlas that most of these regions belong to, or an empty name."""
+    """The known atlas that most of these regions, named without hemisphere, belong to, if any."""
     for name, known in ATLASES.items():
         if 2 * len(set(regions) & set(known)) > len(regions):
             return "DKT" if set(regions) & set(known) == set(ATLASES["DKT"]) else name
     return ""
+
+
+def is_whole(atlas: str, regions: Collection[str]) -> bool:
+    """Whether `regions` are as many as the hemispheres of `atlas` have. True if it is not known."""
+    size = len(ATLASES.get(atlas, ()))
+    hemispheres = set(map(hemisphere_of, regions))
+    counts = (size, 2 * size) if "" in hemispheres else (size * len(hemispheres),)
+    return not size or len(regions) in counts

@@ -1,12 +1,14 @@
 """What a site should know about a cohort before a job starts, in plain words."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from augfedcbt.data.atlases import is_whole
 from augfedcbt.data.cohort import Cohort
-from augfedcbt.data.readers.request import examples
+from augfedcbt.data.wording import examples
 
 # In robust standard deviations. Sound scans stay well below it.
 OUTLYING = 6.0
@@ -24,16 +26,22 @@ class Findings:
 
 
 def summary(cohort: Cohort) -> str:
+    """One line on the cohort's size, which counts people."""
+    people = len(cohort.first_scans())
+    size = f"{people} synthetic subjects" if cohort.synthetic else f"{people} subjects"
+    if people < len(cohort):
+        size += f" in {len(cohort)} scans"
+    atlas = cohort.atlas if is_whole(cohort.atlas, cohort.regions) else f"part of {cohort.atlas}"
     return (
-        f"{len(cohort)} {'synthetic ' * cohort.synthetic}subjects, {len(cohort.regions)} regions "
-        f"({cohort.atlas or 'atlas not named'}), {len(cohort.views)} view(s)"
+        f"{size}, {len(cohort.regions)} regions ({atlas or 'atlas not named'}), "
+        f"{len(cohort.views)} view(s)"
     )
 
 
 def examine(cohort: Cohort, min_subjects: int) -> Findings:
+    """What there is to say of a cohort, for a policy that needs `min_subjects` people."""
     findings = Findings([summary(cohort), f"regions: {examples(cohort.regions)}"])
-    if len(sites := Counter(filter(None, cohort.sites))) > 1:
-        findings.facts.append(f"sites: {examples((f'{s} ({n})' for s, n in sites.items()), 30)}")
+    findings.facts += _details(cohort)
     rows, columns = np.triu_indices(len(cohort.regions), 1)
     outlying = defaultdict(list)
     for index, view in enumerate(cohort.views):
@@ -58,16 +66,46 @@ def examine(cohort: Cohort, min_subjects: int) -> Findings:
             f"{len(outlying)} outlying subject(s), far from the others: {listed}. "
             "Look at their segmentations."
         )
-    findings.warnings += _twins(cohort)
-    if len(cohort) < min_subjects:
+    findings.warnings += _twins(cohort) + unconnected_regions(cohort)
+    if (people := len(cohort.first_scans())) < min_subjects:
         findings.problems.append(
-            f"Too few subjects: {len(cohort)}, and the default policy needs {min_subjects}."
+            f"Too few subjects: {people} people, and the default policy needs {min_subjects}."
         )
-    elif len(cohort) < COMFORTABLE_SIZE:
+    elif people < COMFORTABLE_SIZE:
         findings.warnings.append(
-            f"With only {len(cohort)} subjects, too few may be left for testing and validation."
+            f"With only {people} subjects, too few may be left for testing and validation."
         )
     return findings
+
+
+def unconnected_regions(cohort: Cohort) -> list[str]:
+    """A warning, if some scan has a region without any edge in a view that has others."""
+    found = []
+    joined = cohort.with_signs_joined()
+    for subject, networks in zip(joined.subjects, joined.networks, strict=True):
+        connected = networks.any(axis=0)
+        if len(bare := np.flatnonzero((~connected & connected.any(axis=0)).any(axis=1))):
+            found.append(f"{subject} ({examples(cohort.regions[region] for region in bare)})")
+    warning = (
+        f"{len(found)} subject(s) have a region with no edges: {examples(found, 20)}. It may not "
+        "have been measured. Leave out those subjects, or the region with --exclude-regions."
+    )
+    return [warning] if found else []
+
+
+def _details(cohort: Cohort) -> Iterator[str]:
+    first = cohort.first_scans()
+    if len(first) < len(cohort):
+        yield "a study uses each person's first scan"
+    sites = Counter(cohort.sites[row] for row in first if cohort.sites and cohort.sites[row])
+    if len(sites) > 1:
+        yield f"sites: {examples((f'{site} ({count})' for site, count in sites.items()), 30)}"
+    if cohort.edges != "unknown" or cohort.signed:
+        yield f"edges: {cohort.edges}, signed" if cohort.signed else f"edges: {cohort.edges}"
+    if cohort.covariates:
+        yield f"covariates: {examples(cohort.covariates, 20)}"
+    for reason, count in cohort.exclusions.items():
+        yield f"excluded on import: {count} {reason}"
 
 
 def _outliers(edges: np.ndarray) -> np.ndarray:
@@ -81,14 +119,14 @@ def _outliers(edges: np.ndarray) -> np.ndarray:
 
 
 def _constant_regions(networks: np.ndarray) -> np.ndarray:
-    """Regions none of whose edges vary, or that keep a fixed distance above zero from another.
+    """Regions none of whose edges vary, or that keep a fixed distance other than zero from another.
 
     Networks hold only differences, so one constant measure among varying ones leaves no trace.
     """
     if len(networks) < 3:
         return np.array([], dtype=int)
     fixed = np.ptp(networks, axis=0) == 0
-    return np.flatnonzero(fixed.all(axis=1) | (fixed & (networks[0] > 0)).any(axis=1))
+    return np.flatnonzero(fixed.all(axis=1) | (fixed & (networks[0] != 0)).any(axis=1))
 
 
 def _twins(cohort: Cohort) -> list[str]:

@@ -9,14 +9,15 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from augfedcbt.data.cohort_file import from_arrays, require_replaceable, to_arrays
+from augfedcbt.data.people import people_of
+from augfedcbt.data.validity import MAX_REGIONS as MAX_REGIONS
+from augfedcbt.data.validity import MAX_VIEWS as MAX_VIEWS
+from augfedcbt.data.validity import check_shape, valid_networks, vet_cohort_shape
 from augfedcbt.errors import InputError
 from augfedcbt.files import read_array, read_arrays, write_arrays
+from augfedcbt.memory import require_memory
 
-FORMAT_VERSION = 2
-MAX_REGIONS = 2000
-MAX_VIEWS = 64
-# Relative to a view's largest value: forgives float32 rounding and nothing more.
-SYMMETRY_TOLERANCE = 1e-5
 # The endings of the two views that `--negatives split` makes of one.
 POSITIVE, NEGATIVE = "_positive", "_negative"
 EdgeKind = Literal["unknown", "morphological", "functional", "structural"]
@@ -32,7 +33,8 @@ class Cohort:
         subjects: A unique identifier for each scan.
         sites: Empty, or each scan's site.
         measures: (subjects, R, views) regional values, where the source had them.
-        people: Each scan's person. Empty if every scan is another person.
+        people: Each scan's person. Empty if every scan is another person. If none are given, they
+            are read from identifiers that show sessions, runs or FreeSurfer's `.long.`.
         covariates: By column, each scan's value as text; empty where it is missing.
         edges: What an edge is. A morphological one is `|a_i - a_j|` of a regional measure.
         region_groups: Empty, or each region's functional network.
@@ -60,7 +62,7 @@ class Cohort:
         def put(name: str, value: object) -> None:
             object.__setattr__(self, name, value)
 
-        put("networks", _valid_networks(self.networks, self.signed))
+        put("networks", valid_networks(self.networks, self.signed))
         n_subjects, n_regions, _, n_views = self.networks.shape
         for axis, size in {"subjects": n_subjects, "regions": n_regions, "views": n_views}.items():
             put(axis, names := _texts(getattr(self, axis), size, axis))
@@ -69,6 +71,8 @@ class Cohort:
         optional = {"sites": n_subjects, "people": n_subjects, "region_groups": n_regions}
         for axis, size in optional.items():
             put(axis, _texts(getattr(self, axis), size if len(getattr(self, axis)) else 0, axis))
+        if not self.people and len(set(people := people_of(self.subjects))) < n_subjects:
+            put("people", people)
         columns = self.covariates.items()
         put("covariates", {str(name): _texts(own, n_subjects, name) for name, own in columns})
         put("measures", _numbers(self.measures, (n_subjects, n_regions, n_views), "measures"))
@@ -96,7 +100,7 @@ class Cohort:
             details: Any other attribute, such as `measures`, `people` or `covariates` (a data frame
                 or a dict of columns, with a value for each scan).
         """
-        _check_shape(networks)
+        check_shape(networks)
         n_subjects, n_regions, _, n_views = networks.shape
         return cls(
             networks,
@@ -156,21 +160,9 @@ class Cohort:
         return replace(self, networks=above - below, views=tuple(names), signed=True, measures=None)
 
     def save(self, path: str | Path) -> None:
-        """Write a cohort `.npz` of the current format."""
-        texts = {axis: getattr(self, axis) for axis in (*_NAMED_AXES, "atlas", "edges")}
-        texts |= {"covariate_names": list(self.covariates), "exclusions": list(self.exclusions)}
-        texts |= {f"covariate_{n}": values for n, values in enumerate(self.covariates.values())}
-        arrays = {name: getattr(self, name) for name in ("networks", "measures", "coordinates")}
-        write_arrays(
-            Path(path),
-            {"format_version": FORMAT_VERSION, "synthetic": self.synthetic, "signed": self.signed}
-            | {"exclusion_counts": np.array(list(self.exclusions.values()), dtype=int)}
-            | {name: array for name, array in arrays.items() if array is not None}
-            | {name: np.array(values, dtype=str) for name, values in texts.items()},
-        )
-
-
-_NAMED_AXES = ("subjects", "regions", "views", "sites", "people", "region_groups")
+        """Write a `.npz` of the current format. Only an empty file or a cohort is replaced."""
+        require_replaceable(Path(path))
+        write_arrays(Path(path), to_arrays(vars(self)))
 
 
 def _texts(values: Iterable[object], size: int, what: str) -> tuple[str, ...]:
@@ -206,96 +198,14 @@ def load_cohort(path: str | Path) -> Cohort:
             f"{path} is not a cohort (.npz or .npy). Make one with `augfedcbt import`."
         )
     read = read_array if path.suffix.lower() == ".npy" else read_arrays
-    content = read(path, vet_shape)
+    content = read(path, vet_cohort_shape)
     try:
-        return _from_arrays(content) if isinstance(content, dict) else Cohort.from_array(content)
+        if isinstance(content, dict):
+            return Cohort(**from_arrays(content))
+        require_memory("a float32 copy", 0 if content.dtype == np.float32 else 4 * content.size)
+        return Cohort.from_array(content)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def check_limits(n_regions: int, n_views: int, source: Path | str = "the source") -> None:
-    if n_regions > MAX_REGIONS or n_views > MAX_VIEWS:
-        found = f"{n_regions:,} regions" if n_regions > MAX_REGIONS else f"{n_views:,} views"
-        raise InputError(
-            f"{source} has {found}, past the limits of {MAX_REGIONS:,} regions and {MAX_VIEWS} "
-            "views. Check the order of its axes, or use a coarser atlas or fewer views."
-        )
-
-
-def vet_shape(path: Path, shape: tuple[int, ...]) -> None:
-    """Refuse an array that is past the limits in whatever order its axes are."""
-    if len(shape) > 1:
-        check_limits(sorted(shape)[-2], min(shape) if len(shape) > 3 else 1, path)
-
-
-def _from_arrays(arrays: dict[str, np.ndarray]) -> Cohort:
-    required = ("format_version", "networks", "subjects", "regions", "views")
-    if missing := [key for key in required if key not in arrays]:
-        raise InputError(
-            f"not a cohort, as it lacks {', '.join(missing)}. Make one with `augfedcbt import`."
-        )
-    version = str(arrays["format_version"].squeeze())
-    if version not in ("1", "2"):
-        raise InputError(
-            f"cohort format {version} is not one that this release reads (1 or 2). "
-            "Upgrade augfedcbt."
-        )
-
-    def texts(name: str) -> tuple[str, ...]:
-        return tuple(np.ravel(arrays.get(name, ())).astype(str).tolist())
-
-    details: dict[str, Any] = {axis: texts(axis) for axis in _NAMED_AXES}
-    details |= {name: arrays.get(name) for name in ("measures", "coordinates")}
-    details |= {name: bool(np.any(arrays.get(name, False))) for name in ("synthetic", "signed")}
-    details |= {name: str(arrays[name]) for name in ("atlas", "edges") if name in arrays}
-    counts = np.ravel(arrays.get("exclusion_counts", ())).tolist()
-    return Cohort(
-        arrays["networks"],
-        covariates={c: texts(f"covariate_{n}") for n, c in enumerate(texts("covariate_names"))},
-        exclusions=dict(zip(texts("exclusions"), counts, strict=False)),
-        **details,
-    )
-
-
-def _check_shape(networks: np.ndarray) -> None:
-    shape = networks.shape
-    if len(shape) != 4 or shape[1] != shape[2] or shape[1] < 2 or 0 in shape:
-        raise InputError(
-            f"expected networks of shape (subjects, R, R, views) with R of 2 or more, got {shape}. "
-            "`augfedcbt import` reads other layouts."
-        )
-    check_limits(shape[1], shape[3])
-    if networks.dtype.kind not in "biuf":
-        raise InputError(f"expected real numbers in the networks, got {networks.dtype}.")
-
-
-def _valid_networks(networks: np.ndarray, signed: bool) -> np.ndarray:
-    """Exactly symmetric float32 networks. Messages give positions, never identifiers or values."""
-    _check_shape(networks)
-    with np.errstate(over="ignore"):
-        valid = np.ascontiguousarray(networks, dtype=np.float32)
-    for row, subject in enumerate(valid):
-        if fault := _fault(subject, signed):
-            raise InputError(
-                f"the networks of subject number {row + 1} {fault}. "
-                "Pass the source through `augfedcbt import`, which says how to settle this."
-            )
-    if not all(np.array_equal(subject, subject.swapaxes(0, 1)) for subject in valid):
-        valid = np.maximum(valid, valid.swapaxes(1, 2), order="C")
-    return valid
-
-
-def _fault(subject: np.ndarray, signed: bool) -> str | None:
-    if not np.isfinite(subject).all():
-        return "hold missing or infinite values"
-    if not signed and subject.min() < 0:
-        return "hold negative values"
-    if np.diagonal(subject).any():
-        return "have a diagonal that is not zero"
-    tolerance = SYMMETRY_TOLERANCE * np.abs(subject).max((0, 1))
-    if (np.abs(subject - subject.swapaxes(0, 1)) > tolerance).any():
-        return "are not symmetric"
-    return None
 
 
 def morphological_networks(attributes: np.ndarray) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Whether cohorts can train together, judged from summaries that may leave a site."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from augfedcbt.data.atlases import hemisphere_of, without_hemisphere
-from augfedcbt.data.cohort import Cohort
+from augfedcbt.data.cohort import Cohort, EdgeKind
+from augfedcbt.data.wording import examples
 
 # Scanners differ by far less than this, and the smallest slip of units (cm for mm) by more.
 UNIT_RATIO = 5.0
@@ -15,19 +16,22 @@ UNIT_RATIO = 5.0
 
 @dataclass(frozen=True)
 class Outline:
-    """A cohort's names, and for each view the geometric mean of its subjects' mean edges."""
+    """A cohort's names, and for each view the geometric mean of its subjects' mean edge sizes."""
 
     regions: tuple[str, ...]
     views: tuple[str, ...]
     atlas: str
     typical_edge: tuple[float, ...]
+    edges: EdgeKind = "unknown"
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Outline":
-        means = cohort.networks.mean(axis=(1, 2), dtype=np.float64).T
+        """The outline of all of the cohort's scans."""
+        means = np.array([abs(own).mean((0, 1), np.float64) for own in cohort.networks]).T
         # A geometric mean resists outliers without being any one person's value, as a median is.
         typical = [np.exp(np.log(view[view > 0]).mean()) if view.any() else 0 for view in means]
-        return cls(cohort.regions, cohort.views, cohort.atlas, tuple(map(float, typical)))
+        sizes = tuple(map(float, typical))
+        return cls(cohort.regions, cohort.views, cohort.atlas, sizes, cohort.edges)
 
 
 def reference_site(outlines: Mapping[str, Outline]) -> str:
@@ -48,20 +52,50 @@ def incompatibilities(
     Sites are held against `reference`, or against what is most usual among them.
     """
     usual = reference or reference_site(outlines)
-    problems = [
+    problems = _kind_problems(outlines, usual) or [
         f"{site} {problem}"
         for site in sorted(outlines)
-        for problem in _name_problems(outlines[site], outlines[usual], usual)
+        for problem in _name_problems(outlines[site], outlines[usual], usual, _unshared(outlines))
     ]
     return problems or _unit_problems(outlines, outlines[usual].views, unit_ratio, reference)
 
 
-def _name_problems(own: Outline, usual: Outline, reference: str) -> Iterable[str]:
+def _kind_problems(outlines: Mapping[str, Outline], usual: str) -> list[str]:
+    kinds = {s: outlines[s].edges for s in (usual, *sorted(outlines))}
+    known = {site: kind for site, kind in kinds.items() if kind != "unknown"}
+    counts = Counter(known.values())
+    model = max(known, key=lambda site: counts[known[site]], default=usual)
+    return [
+        f"{site} has {kind} edges, and {model} has {known[model]} ones. Give every site networks "
+        "of one kind; if the kind is only misnamed, import again with --edges."
+        for site, kind in known.items()
+        if kind != known[model]
+    ]
+
+
+def _unshared(outlines: Mapping[str, Outline]) -> list[str]:
+    """The regions that some site lacks, if they are so few that the atlas is surely the same."""
+    regions = [set(outline.regions) for outline in outlines.values()]
+    shared, unshared = set.intersection(*regions), set.union(*regions) - set.intersection(*regions)
+    return sorted(unshared) if 2 * len(unshared) <= len(shared) else []
+
+
+def _name_problems(
+    own: Outline, usual: Outline, reference: str, unshared: Sequence[str]
+) -> Iterable[str]:
     if set(own.regions) != set(usual.regions):
         if _bare_names(own) == _bare_names(usual):
             yield (
                 f"has another hemisphere ({_hemispheres(own)}) than {reference} "
                 f"({_hemispheres(usual)}). Import it again with the same --hemi."
+            )
+        elif unshared and _may_be_one_atlas(own, usual):
+            listed = ",".join(unshared)
+            yield (
+                f"has other regions than {reference}: {_difference(own.regions, usual.regions)}. "
+                f"If the atlas is the same, give the study the setting exclude_regions={listed}, "
+                f"or import every site with --exclude-regions {listed}. If not, import again with "
+                "the same --atlas."
             )
         else:
             yield (
@@ -98,6 +132,10 @@ def _unit_problems(
     return problems
 
 
+def _may_be_one_atlas(own: Outline, usual: Outline) -> bool:
+    return own.atlas == usual.atlas or not own.atlas or not usual.atlas
+
+
 def _bare_names(outline: Outline) -> set[str]:
     return set(map(without_hemisphere, outline.regions))
 
@@ -114,7 +152,5 @@ def _atlas(outline: Outline) -> str:
 def _difference(own: Iterable[str], usual: Iterable[str]) -> str:
     sides = {"it lacks": set(usual) - set(own), "it adds": set(own) - set(usual)}
     return "; ".join(
-        f"{verb} {', '.join(sorted(names)[:3])}{', ...' if len(names) > 3 else ''}"
-        for verb, names in sides.items()
-        if names
+        f"{verb} {examples(sorted(names), 6)}" for verb, names in sides.items() if names
     )

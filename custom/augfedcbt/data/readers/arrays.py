@@ -9,8 +9,8 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from augfedcbt.data.cohort import vet_shape
 from augfedcbt.data.readers.sheets import MISSING, Sheet, is_number
+from augfedcbt.data.validity import vet_shape
 from augfedcbt.errors import InputError
 from augfedcbt.files import read_array, read_arrays, require_memory
 

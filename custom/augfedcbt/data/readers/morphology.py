@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from augfedcbt.data.atlases import ATLASES, DEFAULT_VIEWS, atlas_name
-from augfedcbt.data.cohort import Cohort, check_limits, morphological_networks
+from augfedcbt.data.cohort import Cohort, morphological_networks
 from augfedcbt.data.readers.request import Request, examples, mismatch
 from augfedcbt.data.readers.vocabulary import view_name
+from augfedcbt.data.validity import check_limits
 from augfedcbt.errors import InputError
 from augfedcbt.files import require_memory
 

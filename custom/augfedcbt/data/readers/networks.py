@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from augfedcbt.data.atlases import atlas_name
-from augfedcbt.data.cohort import SYMMETRY_TOLERANCE, Cohort, check_limits, numbered
+from augfedcbt.data.cohort import Cohort, numbered
 from augfedcbt.data.readers.arrays import LABELS, Arrays
 from augfedcbt.data.readers.axes import arranged, axis_order
 from augfedcbt.data.readers.file_names import subjects_and_views
 from augfedcbt.data.readers.request import Request, examples
+from augfedcbt.data.validity import SYMMETRY_TOLERANCE, check_limits
 from augfedcbt.errors import InputError
 
 

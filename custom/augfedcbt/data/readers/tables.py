@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from augfedcbt.data.atlases import atlas_of
-from augfedcbt.data.cohort import check_limits
 from augfedcbt.data.readers.morphology import Measure
 from augfedcbt.data.readers.request import Request, examples
 from augfedcbt.data.readers.sheets import Sheet
@@ -18,6 +17,7 @@ from augfedcbt.data.readers.vocabulary import (
     parse_heading,
     plain,
 )
+from augfedcbt.data.validity import check_limits
 from augfedcbt.errors import InputError
 
 _TITLE_ROWS = 20
