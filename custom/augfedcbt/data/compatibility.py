@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from augfedcbt.data.atlases import hemisphere_of, without_hemisphere
-from augfedcbt.data.cohort import Cohort, EdgeKind
+from augfedcbt.data.cohort import Cohort, EdgeKind, numbered
 from augfedcbt.data.wording import examples
 
 # Scanners differ by far less than this, and the smallest slip of units (cm for mm) by more.
@@ -133,7 +133,9 @@ def _unit_problems(
 
 
 def _may_be_one_atlas(own: Outline, usual: Outline) -> bool:
-    return own.atlas == usual.atlas or not own.atlas or not usual.atlas
+    """Regions that are merely numbered to another total cannot be matched by their numbers."""
+    nameless = all(side.regions == numbered("region", len(side.regions)) for side in (own, usual))
+    return not nameless and len({own.atlas, usual.atlas} - {""}) < 2
 
 
 def _bare_names(outline: Outline) -> set[str]:
