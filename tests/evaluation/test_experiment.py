@@ -1,4 +1,6 @@
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,9 +8,11 @@ import pytest
 from builders import QUICK, QUICK_OPTIONS, small_cohort
 from command import augfedcbt as command
 
-from augfedcbt import InputError, reproduce
+from augfedcbt import InputError, reproduce, write_report
 from augfedcbt.evaluation.arms import ARMS, arm_settings
+from augfedcbt.evaluation.experiment import do_run, plan_experiment
 from augfedcbt.evaluation.protocol import Design, draw_trial
+from augfedcbt.federation.methods import METHODS
 
 COHORT = replace(small_cohort(70), sites=["X"] * 25 + ["Y"] * 20 + ["Z"] * 20 + ["tiny"] * 5)
 
@@ -66,3 +70,94 @@ def test_an_experiment_continues_and_refuses_another_design(tmp_path):
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     with pytest.raises(InputError, match="another subjects"):
         reproduce(tmp_path / "c.npz", out, subjects=50, **QUICK)
+
+
+def test_a_person_is_drawn_once_whatever_their_scans():
+    twice = replace(COHORT, people=[f"person {row // 2}" for row in range(70)])
+    trial = draw_trial(twice, Design(subjects=32, partition="random"), 0)
+    trained = {person for hospital in trial.hospitals.values() for person in hospital.people}
+    unseen = twice.select(trial.unseen).people
+    assert (len(trained), len(unseen), len(trained | set(unseen))) == (24, 11, 35)
+    with pytest.raises(InputError, match="it has 35"):
+        draw_trial(twice, Design(subjects=36), 0)
+
+
+def planned(cohort, folder, **values):
+    cohort.save(folder / "c.npz")
+    design = {"subjects": 60, "simulations": 1} | values
+    return plan_experiment(folder / "c.npz", folder / "out", ["fedmedian"], design)
+
+
+def finished(cohort, folder, **values):
+    experiment = planned(cohort, folder, **values)
+    for run in experiment.pending():
+        do_run(experiment, folder / "c.npz", run)
+    return experiment
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sites": COHORT.sites[::-1]},
+        {"people": ["twin", "twin", *COHORT.subjects[2:]]},
+        {"covariates": {"age": range(1, 71)}},
+        {"measures": np.ones((70, 8, 6))},
+    ],
+    ids=lambda change: min(change),
+)
+def test_runs_are_not_reused_for_a_cohort_with_other_labels(tmp_path, change):
+    experiment = finished(COHORT, tmp_path)
+    assert not planned(COHORT, tmp_path).pending()
+    with pytest.raises(InputError, match="another cohort"):
+        planned(replace(COHORT, **change), tmp_path)
+    (experiment.folder / "experiment.json").unlink()
+    with pytest.raises(InputError, match=r"0-0-fedmedian\.npz comes from another"):
+        planned(replace(COHORT, **change), tmp_path)
+
+
+def test_runs_are_not_reused_after_a_default_has_changed(tmp_path, monkeypatch):
+    finished(COHORT, tmp_path)
+    monkeypatch.setitem(METHODS["fedmedian"].defaults, "rounds", 3)
+    with pytest.raises(InputError, match="comes from another"):
+        planned(COHORT, tmp_path)
+
+
+def test_a_cohort_may_not_change_under_a_running_experiment(tmp_path):
+    experiment = planned(COHORT, tmp_path)
+    replace(COHORT, sites=COHORT.sites[::-1]).save(tmp_path / "c.npz")
+    with pytest.raises(InputError, match="changed while"):
+        do_run(experiment, tmp_path / "c.npz", experiment.plan.runs[0])
+
+
+@pytest.mark.parametrize(
+    "name", ["experiment.json", "scores.csv", "report.html", "runs/0-0-floor.npz"]
+)
+def test_a_foreign_file_is_refused_before_any_work(tmp_path, name):
+    mine = tmp_path / "out" / name
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    with pytest.raises(InputError, match=mine.name):
+        planned(COHORT, tmp_path)
+    assert [path for path in (tmp_path / "out").rglob("*") if path.is_file()] == [mine]
+    assert mine.read_text() == "mine"
+
+
+def test_a_released_experiment_reports_and_takes_no_new_runs(tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "formats/1/experiment", tmp_path / "out")
+    assert "fedmedian" in write_report(out).read_text()
+    with pytest.raises(InputError, match="earlier release"):
+        planned(COHORT, tmp_path)
+
+
+def test_age_is_predicted_where_the_networks_hold_it(tmp_path):
+    ages = np.random.default_rng(0).uniform(10, 40, 70)
+    grown = COHORT.networks * (ages / 25)[:, None, None, None]
+    columns = {"AGE": ["-9999", "n/a", *ages[2:]], "shoe": ages[::-1]}
+    cohort = replace(COHORT, networks=grown, covariates=columns)
+    found = finished(cohort, tmp_path, subjects=24).ages.set_index("matrix")["r_squared"]
+    assert set(found.index) == {"fedmedian", "mean of views", "all views"}
+    assert found.min() > 0.7
+    shutil.rmtree(tmp_path / "out")
+    assert finished(cohort, tmp_path, subjects=24, age="shoe").ages["r_squared"].max() < 0.2
+    with pytest.raises(InputError, match="covariates are AGE, shoe"):
+        planned(cohort, tmp_path, age="years")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from augfedcbt.evaluation import measures, statistics
+from augfedcbt.evaluation.age import PENALTIES, AgeTest
 from augfedcbt.models.templates import geometric_median
 
 
@@ -48,3 +49,34 @@ def test_the_unit_of_a_paired_test_is_one_simulation():
     expected = stats.ttest_rel(values[1].mean(axis=1), values[0].mean(axis=1))
     assert row["p"] == pytest.approx(expected.pvalue)
     assert (row["ci_low"], row["ci_high"]) == pytest.approx(tuple(expected.confidence_interval()))
+
+
+def test_signed_edges_count_by_their_size():
+    networks = random_networks(5)
+    signs = np.outer(*[[1, -1, 1, 1, -1, -1, 1, 1]] * 2)
+    plain = measures.HeldOut(networks).score(networks[0, ..., 0])
+    signed = measures.HeldOut(networks * signs[..., None]).score(networks[0, ..., 0] * signs)
+    assert signed == pytest.approx(plain)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_age_r_squared_is_that_of_refitting_for_every_left_out_site(seed):
+    random = np.random.default_rng(seed)
+    sites, matrices = random.integers(4, size=40), random_networks(40, 5, 2, seed)
+    ages = np.exp(matrices[:, 0, 1, 0] + sites + random.normal(scale=0.3, size=40))
+    table = pd.DataFrame(matrices[:, *np.triu_indices(5, 1)].reshape(40, -1).astype(float))
+    table["age"] = np.log(ages)
+    table -= table.groupby(sites).transform("mean")
+    y, x = table.pop("age").to_numpy(), table.to_numpy()
+
+    def error(penalty, site, *others):
+        fit = ~np.isin(sites, [site, *others])
+        ridge = penalty * (x**2).sum(axis=1).mean() * np.eye(x.shape[1])
+        weights = np.linalg.solve(x[fit].T @ x[fit] + ridge, x[fit].T @ y[fit])
+        return ((x @ weights - y)[sites == site] ** 2).sum()
+
+    def best(site):
+        return min(PENALTIES, key=lambda p: sum(error(p, s, site) for s in range(4) if s != site))
+
+    expected = 1 - sum(error(best(site), site) for site in range(4)) / (y @ y)
+    assert AgeTest(sites, ages).r_squared(matrices) == pytest.approx(expected)

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from augfedcbt.data.cohort import Cohort
+from augfedcbt.evaluation.age import ALL_VIEWS, PLAIN, AgeTest, ages_of
 from augfedcbt.evaluation.protocol import Trial
+from augfedcbt.evaluation.scoring import score_subjects
 from augfedcbt.federation.loop import run_in_process
 from augfedcbt.federation.messages import Arrays
 from augfedcbt.federation.methods import METHODS
 from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.federation.result import Result
 from augfedcbt.federation.rounds import sample_size
 from augfedcbt.federation.settings import Settings
 from augfedcbt.models.templates import geometric_median, mean_template
@@ -20,12 +23,15 @@ BASELINES = ("site-mean", "consortium-mean", "floor")
 ARMS = (*METHODS, POOLED_DGN, *BASELINES)
 
 
-def arm_settings(arm: str, trial: Trial, training: Mapping[str, Any]) -> Settings:
-    """`training` holds the user's settings for the learned methods."""
-    method = "dgn" if arm == POOLED_DGN else arm
+def arm_settings(arm: str, trial: Trial, training: Mapping[str, Any]) -> Settings | None:
+    """The settings of an arm's run, from the user's in `training`. A baseline has none."""
+    if arm in BASELINES:
+        return None
+    # With one site, averaging changes nothing but lets the result hold the model.
+    method = "fedcbt" if arm == POOLED_DGN else arm
     if method == "fedmedian":
         return trial.settings(method=method)
-    alone = {} if METHODS[method].federated else {"site_fraction": 1}
+    alone = {} if METHODS[method].federated and arm != POOLED_DGN else {"site_fraction": 1}
     settings = trial.settings(**{**training, **alone, "method": method})
     # When only some sites train in a round, each takes more steps, so the total stays the same.
     n_sites = len(trial.hospitals)
@@ -33,20 +39,44 @@ def arm_settings(arm: str, trial: Trial, training: Mapping[str, Any]) -> Setting
     return settings.model_copy(update={"local_steps": round(steps)})
 
 
-def arm_templates(arm: str, trial: Trial, training: Mapping[str, Any]) -> Arrays:
-    """A template for each hospital, and for the consortium."""
-    scale = np.array(list(trial.view_scale.values()), dtype=np.float32)
-    pooled = np.concatenate([cohort.networks for cohort in trial.hospitals.values()])
-    if arm in METHODS:
-        return run_in_process(trial.hospitals, arm_settings(arm, trial, training), 1).templates
-    if arm == POOLED_DGN:
-        any_one = next(iter(trial.hospitals.values()))
-        subjects = tuple(map(str, range(len(pooled))))
-        everyone = {"pooled": Cohort(pooled, subjects, any_one.regions, any_one.views)}
-        shared = run_in_process(everyone, arm_settings(arm, trial, training), 1).template
+def run_arm(arm: str, trial: Trial, settings: Settings | None) -> tuple[Arrays, Result | None]:
+    """A template for each hospital and for the consortium, and the run that gave them, if any."""
+    if settings is not None and arm != POOLED_DGN:
+        run = run_in_process(trial.hospitals, settings, 1)
+        return run.templates, run
+    pooled, result = np.concatenate([c.networks for c in trial.hospitals.values()]), None
+    if settings is not None:
+        one = next(iter(trial.hospitals.values()))
+        everyone = Cohort.from_array(
+            pooled, regions=one.regions, views=one.views, edges=one.edges, signed=one.signed
+        )
+        result = run_in_process({"pooled": everyone}, settings, 1)
+        shared = result.template
     else:
-        shared = geometric_median(trial.test) if arm == "floor" else mean_template(pooled / scale)
+        shared = (
+            geometric_median(trial.test) if arm == "floor" else mean_template(trial.scaled(pooled))
+        )
     return {
-        name: mean_template(cohort.networks / scale) if arm == "site-mean" else shared
+        name: mean_template(trial.scaled(cohort.networks)) if arm == "site-mean" else shared
         for name, cohort in trial.hospitals.items()
-    } | {CONSORTIUM: shared}
+    } | {CONSORTIUM: shared}, result
+
+
+def age_scores(
+    arm: str, trial: Trial, result: Result | None, cohort: Cohort, column: str | None
+) -> dict[str, float]:
+    """R squared of age among people in no hospital, for each matrix that this arm gives a subject.
+
+    The plain mean's arm gives the views and their mean. A method without a shared model gives none.
+    """
+    if arm != "consortium-mean" and not (result and result.model):
+        return {}
+    sites = np.array(cohort.sites or [""] * len(cohort))
+    test = AgeTest(sites[trial.unseen], ages_of(cohort, column)[trial.unseen])
+    if not test.possible:
+        return {}
+    people = cohort.select(trial.unseen[test.rows])
+    if result:
+        return {arm: test.r_squared(score_subjects(result, people, CONSORTIUM).cbts)}
+    views = trial.scaled(people.networks)
+    return {PLAIN: test.r_squared(views.mean(axis=3)), ALL_VIEWS: test.r_squared(views)}

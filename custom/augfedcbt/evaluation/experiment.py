@@ -1,6 +1,5 @@
 """Repeated simulations of every arm, on all cores. Finished runs are kept and skipped."""
 
-import hashlib
 import multiprocessing
 import os
 import signal
@@ -9,18 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
-from augfedcbt.data.cohort import load_cohort
+from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.errors import InputError
-from augfedcbt.evaluation.arms import ARMS, BASELINES, arm_settings, arm_templates
+from augfedcbt.evaluation.age import ages_of
+from augfedcbt.evaluation.arms import ARMS, BASELINES, age_scores, arm_settings, run_arm
 from augfedcbt.evaluation.measures import HeldOut
+from augfedcbt.evaluation.plan import FORMAT_VERSION, Plan, Run, cohort_digest
 from augfedcbt.evaluation.protocol import Design, draw_trial
 from augfedcbt.federation.messages import Arrays
 from augfedcbt.federation.result import software_versions
@@ -28,41 +28,10 @@ from augfedcbt.federation.settings import Settings
 from augfedcbt.federation.site import usable_cores
 from augfedcbt.federation.store import read_state, write_state
 from augfedcbt.files import write_json
+from augfedcbt.outputs import require_replaceable
 
-FORMAT_VERSION = 1
 PLAN_FILE = "experiment.json"
-
-
-class Run(NamedTuple):
-    simulation: int
-    fold: int
-    method: str
-
-
-class Plan(BaseModel):
-    """The content of experiment.json."""
-
-    format_version: int = FORMAT_VERSION
-    design: Design
-    methods: tuple[str, ...]
-    settings: dict[str, Any]
-    cohort_sha256: str
-    regions: tuple[str, ...]
-    synthetic: bool
-    versions: dict[str, str]
-
-    @property
-    def runs(self) -> list[Run]:
-        folds = range(self.design.folds or 1)
-        return [Run(*run) for run in product(range(self.design.simulations), folds, self.methods)]
-
-    def identity(self) -> dict[str, Any]:
-        """What a finished run depends on. More simulations or methods may be added later."""
-        return self.design.model_dump(exclude={"simulations"}) | {
-            "settings": self.settings,
-            "cohort": self.cohort_sha256,
-            "version": self.versions["augfedcbt"],
-        }
+REPORT_FILES = ("report.html", "scores.csv", "summary.csv", "paired_differences.csv")
 
 
 @dataclass
@@ -79,7 +48,10 @@ class Experiment:
         except ValidationError:
             plan = None
         if plan is None or plan.format_version > FORMAT_VERSION:
-            raise InputError(f"{folder / PLAN_FILE} is damaged or from a later release.")
+            raise InputError(
+                f"{folder / PLAN_FILE} is damaged, from a later release, or not an experiment's "
+                "plan. Restore it, or choose another folder."
+            )
         return cls(folder, plan)
 
     def path(self, run: Run) -> Path:
@@ -94,13 +66,26 @@ class Experiment:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """One row for each simulation, fold, method and hospital."""
+        return pd.DataFrame([row for state in self._states for row in state["rows"]])
+
+    @cached_property
+    def ages(self) -> pd.DataFrame:
+        """How well each kind of subject's matrix predicts age; empty if that was not measured."""
+        rows = [
+            (run.simulation, run.fold, matrix, r_squared)
+            for run, state in zip(self.plan.runs, self._states, strict=True)
+            for matrix, r_squared in state.get("ages", {}).items()
+        ]
+        return pd.DataFrame(rows, columns=["simulation", "fold", "matrix", "r_squared"])
+
+    @cached_property
+    def _states(self) -> list[dict[str, Any]]:
         if pending := self.pending():
             raise InputError(
                 f"{self.folder} lacks {len(pending)} run(s). "
                 "Repeat the `augfedcbt reproduce` command to finish it."
             )
-        rows = [row for run in self.plan.runs for row in read_state(self.path(run))["rows"]]
-        return pd.DataFrame(rows)
+        return [read_state(self.path(run)) | {"templates": None} for run in self.plan.runs]
 
 
 def plan_experiment(
@@ -118,21 +103,43 @@ def plan_experiment(
         design=design,
         methods=tuple(arm for arm in ARMS if not methods or arm in (*methods, *BASELINES)),
         settings=Settings.parse(training).model_dump(mode="json", include=set(training)),
-        cohort_sha256=hashlib.sha256(cohort.networks.data).hexdigest(),
+        cohort_sha256=cohort_digest(cohort),
         regions=cohort.regions,
         synthetic=cohort.synthetic,
         versions=software_versions(),
     )
-    arm_settings("fedcbt", draw_trial(cohort, design, 0), plan.settings)
+    ages_of(cohort, design.age)
+    trial, experiment = draw_trial(cohort, design, 0), Experiment(out, plan)
+    settings = {arm: arm_settings(arm, trial, plan.settings) for arm in plan.methods}
+    _require_continuable(experiment, settings)
+    require_replaceable(out, ["report"], REPORT_FILES, [cohort_path])
+    write_json(out / PLAN_FILE, plan.model_dump(mode="json"))
+    return experiment
+
+
+def _require_continuable(experiment: Experiment, settings: Mapping[str, Settings | None]) -> None:
+    """Refuse a folder that holds any plan or run but this experiment's own."""
+    out, plan = experiment.folder, experiment.plan
     if (out / PLAN_FILE).exists():
-        before, now = Experiment.load(out).plan.identity(), plan.identity()
+        earlier = Experiment.load(out).plan
+        if earlier.format_version < FORMAT_VERSION:
+            raise InputError(
+                f"{out} holds an experiment of an earlier release, whose methods had other "
+                "defaults. `augfedcbt report` opens it. For new runs, choose another --out."
+            )
+        before, now = earlier.identity(), plan.identity()
         if changed := [key for key in now if now[key] != before[key]]:
             raise InputError(
                 f"{out} holds an experiment with another {', '.join(changed)}. "
                 "Repeat its command to continue it, or choose another --out."
             )
-    write_json(out / PLAN_FILE, plan.model_dump(mode="json"))
-    return Experiment(out, plan)
+    for run in plan.runs:
+        path, expected = experiment.path(run), plan.fingerprint(run, settings[run.method])
+        if path.exists() and read_state(path).get("fingerprint") != expected:
+            raise InputError(
+                f"{path} comes from another cohort, design or settings. Move it, or choose "
+                "another --out."
+            )
 
 
 def run_experiment(
@@ -149,7 +156,7 @@ def run_experiment(
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers or usable_cores(), context, _start_worker) as pool:
         try:
-            futures = [pool.submit(_do, experiment, cohort_path, run) for run in pending]
+            futures = [pool.submit(do_run, experiment, cohort_path, run) for run in pending]
             for done, future in enumerate(as_completed(futures), start=total - len(pending) + 1):
                 future.result()
                 progress(done, total)
@@ -168,18 +175,32 @@ def _start_worker() -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-_load_once = cache(load_cohort)
+@cache
+def _load_once(path: Path, digest: str) -> Cohort:
+    cohort = load_cohort(path)
+    if cohort_digest(cohort) != digest:
+        raise InputError(f"{path} changed while the experiment ran. Restore it, and run again.")
+    return cohort
 
 
-def _do(experiment: Experiment, cohort_path: Path, run: Run) -> None:
+def do_run(experiment: Experiment, cohort_path: Path, run: Run) -> None:
+    """Run one arm on one trial, and write its file."""
     plan = experiment.plan
-    trial = draw_trial(_load_once(cohort_path), plan.design, run.simulation, run.fold)
-    templates, held_out = arm_templates(run.method, trial, plan.settings), HeldOut(trial.test)
-    sizes = {name: len(cohort) for name, cohort in trial.hospitals.items()}
+    cohort = _load_once(cohort_path, plan.cohort_sha256)
+    trial = draw_trial(cohort, plan.design, run.simulation, run.fold)
+    settings = arm_settings(run.method, trial, plan.settings)
+    (templates, result), held_out = run_arm(run.method, trial, settings), HeldOut(trial.test)
+    sizes = {name: len(own) for name, own in trial.hospitals.items()}
     rows = [
         run._asdict()
         | {"hospital": name, "training_subjects": sizes.get(name, sum(sizes.values()))}
         | held_out.score(template)
         for name, template in templates.items()
     ]
-    write_state(experiment.path(run), {"rows": rows, "templates": templates})
+    state = {
+        "fingerprint": plan.fingerprint(run, settings),
+        "rows": rows,
+        "templates": templates,
+        "ages": age_scores(run.method, trial, result, cohort, plan.design.age),
+    }
+    write_state(experiment.path(run), state)

@@ -74,7 +74,9 @@ class HeldOut:
 
 
 def _profiles(network: np.ndarray) -> dict[str, np.ndarray]:
-    profiles = {name: measure(network.astype(np.float64)) for name, measure in PROFILES.items()}
+    # The measures are not defined for negative weights, so a signed edge counts by its size.
+    sizes = np.abs(network, dtype=np.float64)
+    profiles = {name: measure(sizes) for name, measure in PROFILES.items()}
     return {name: profile / (profile.sum() or 1) for name, profile in profiles.items()}
 
 

@@ -30,6 +30,7 @@ class Design(Checked):
     test_fraction: Annotated[Fraction, Field(gt=0)] = 0.25
     folds: Annotated[Count, Field(ge=2)] | None = None
     seed: Whole = 0
+    age: str | None = None
 
     @model_validator(mode="after")
     def _sites_are_real(self) -> Self:
@@ -40,12 +41,20 @@ class Design(Checked):
 
 @dataclass(frozen=True)
 class Trial:
-    """One fold of one simulation. `test` is scaled by `view_scale`; the hospitals are not."""
+    """One fold of one simulation. `test` is scaled by `view_scale`; the hospitals are not.
+
+    Attributes:
+        unseen: The cohort's rows for everyone who is in no hospital, drawn or not.
+    """
 
     hospitals: dict[str, Cohort]
     test: np.ndarray
     view_scale: dict[str, float]
     seed: int
+    unseen: np.ndarray
+
+    def scaled(self, networks: np.ndarray) -> np.ndarray:
+        return networks / np.array(list(self.view_scale.values()), dtype=np.float32)
 
     def settings(self, **values: Any) -> Settings:
         """The test set is already out, and one cohort's subjects cannot differ in units."""
@@ -54,13 +63,14 @@ class Trial:
 
 
 def draw_trial(cohort: Cohort, design: Design, simulation: int, fold: int = 0) -> Trial:
-    random = random_stream(design.seed, "simulation", simulation)
-    sites = _real_sites(cohort, design) if design.partition == "site" else []
-    eligible = np.flatnonzero(np.isin(cohort.sites, sites)) if sites else np.arange(len(cohort))
+    """The hospitals and test set of one simulation and fold, from each person's first scan."""
+    random, people = random_stream(design.seed, "simulation", simulation), cohort.first_scans()
+    sites = _real_sites(cohort, people, design) if design.partition == "site" else []
+    eligible = people[np.isin(cohort.sites, sites)[people]] if sites else people
     if len(eligible) < design.subjects:
         among = f"its sites {', '.join(sites)} have" if sites else "it has"
         raise InputError(
-            f"The protocol draws {design.subjects} subjects from the cohort, but {among} "
+            f"The protocol draws {design.subjects} people from the cohort, but {among} "
             f"{len(eligible)}. Lower --subjects."
         )
     drawn = random.permutation(eligible)[: design.subjects]
@@ -68,13 +78,14 @@ def draw_trial(cohort: Cohort, design: Design, simulation: int, fold: int = 0) -
         test = np.array_split(drawn, design.folds)[fold]
     else:
         test = drawn[: round(design.test_fraction * len(drawn))]
-    training = cohort.select(drawn[~np.isin(drawn, test)])
+    trained = drawn[~np.isin(drawn, test)]
+    training = cohort.select(trained)
     if not len(test) or len(training) < SMALLEST_HOSPITAL * design.hospitals:
         raise InputError(
             f"{design.subjects} subjects are too few for a test set and {design.hospitals} "
             f"hospitals of {SMALLEST_HOSPITAL}. Raise --subjects."
         )
-    scale = training.networks.mean(axis=(0, 1, 2), dtype=np.float64).astype(np.float32)
+    scale = np.abs(training.networks).mean(axis=(0, 1, 2), dtype=np.float64).astype(np.float32)
     if not scale.all():
         raise InputError("A view holds only zeros. Import the cohort again without it.")
     groups = _hospitals(training, scale, sites, design, random)
@@ -88,12 +99,13 @@ def draw_trial(cohort: Cohort, design: Design, simulation: int, fold: int = 0) -
         cohort.networks[test] / scale,
         dict(zip(cohort.views, map(float, scale), strict=True)),
         int(random.integers(2**31)),
+        np.setdiff1d(people, trained),
     )
 
 
-def _real_sites(cohort: Cohort, design: Design) -> list[str]:
+def _real_sites(cohort: Cohort, people: np.ndarray, design: Design) -> list[str]:
     """The named sites, or the largest."""
-    sizes = Counter(sorted(cohort.sites))
+    sizes = Counter(sorted(cohort.sites[row] for row in people) if cohort.sites else ())
     chosen = list(design.sites) or [site for site, _ in sizes.most_common(design.hospitals)]
     if not set(chosen) <= set(sizes) or (not design.sites and len(chosen) < design.hospitals):
         raise InputError(

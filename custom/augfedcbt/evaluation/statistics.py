@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from augfedcbt.evaluation.age import PLAIN
 from augfedcbt.federation.names import CONSORTIUM
 
 TOPOLOGY = ["strength_mae", "pagerank_mae", "effective_size_mae", "strength_kl"]
@@ -72,3 +73,15 @@ def excess_table(scores: pd.DataFrame) -> pd.DataFrame:
     """Mean excess in percent, with a row for each method and a column for each hospital."""
     table = scores.pivot_table("excess", "method", "hospital", sort=False).drop("floor")
     return (100 * table).rename_axis(columns=None).reset_index()
+
+
+def age_table(ages: pd.DataFrame) -> pd.DataFrame:
+    """Mean R squared for each kind of matrix, with `_ci` the half-width of a 95% interval.
+
+    `over_mean` is the paired difference from the plain mean of a subject's views.
+    """
+    values = ages.pivot_table("r_squared", "simulation", "matrix", sort=False)
+    table: dict[str, pd.Series] = {}
+    for name, own in {"r_squared": values, "over_mean": values.sub(values[PLAIN], axis=0)}.items():
+        table |= {name: own.mean(), f"{name}_ci": own.apply(half_interval)}
+    return pd.DataFrame(table).reset_index()

@@ -76,6 +76,19 @@ def _report(experiment: Experiment, summary: pd.DataFrame, paired: pd.DataFrame)
     report.table(
         "topology", topology[statistics.TOPOLOGY].mean().reset_index(), "Means over hospitals."
     )
+    if len(experiment.ages):
+        report.section(
+            "What a subject's CBT is worth",
+            "Ridge regression predicts log age from a subject's matrix, in the people who are in "
+            "no hospital. Both are centred within sites. Each site is predicted from the others, "
+            "which also choose the penalty. Methods without a shared model are left out.",
+        )
+        report.table(
+            "age",
+            statistics.age_table(experiment.ages),
+            "R squared, and its paired difference from the plain mean of a subject's views, each "
+            "with half of its 95% interval. Higher is better.",
+        )
     report.section("Settings")
     chosen = design.model_dump() | plan.settings | plan.versions
     report.table("settings", run_tables.pairs(chosen, "setting"), "Design, changes and versions.")
