@@ -5,20 +5,27 @@ from dataclasses import replace
 from itertools import pairwise
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from builders import QUICK, small_cohort, small_sites
+from PIL import Image
 from playwright.sync_api import sync_playwright
+from scipy.io import loadmat
 
 import augfedcbt
 from augfedcbt.data.atlases import ATLASES
 from augfedcbt.federation.methods import METHODS
 from augfedcbt.federation.result import Incident
+from augfedcbt.report import run_tables
 from augfedcbt.report.methods_text import methods_paragraph, references
-from augfedcbt.report.networks import Regions
+from augfedcbt.report.regions import Regions
+from augfedcbt.report.run import run_report
 
 SCRIPT = "<script>document.title='x'</script>"
-NAMES = (SCRIPT, "=SUM(A1)", r"$\frac{a$", "海馬", "a,b", '"q"', "@x", "region")
+NAMES = (SCRIPT, "=SUM(A1)", r"$\frac{a$", "海馬", "a,b", '"q"', "@x", "a\r=1\x00\x1b")
+DK = tuple(f"lh_{name}" for name in ATLASES["Desikan-Killiany"][:8])
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +37,21 @@ def page():
         yield playwright.chromium.launch(executable_path=browser).new_page()
 
 
-def opened(page, path):
+@pytest.fixture(scope="module")
+def median():
+    cohorts = {name: replace(cohort, regions=DK) for name, cohort in small_sites().items()}
+    return augfedcbt.run(cohorts, method="fedmedian")
+
+
+def opened(page, path, n_figures):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 5
+    assert len(widths) == n_figures
     assert all(widths)
+    assert page.evaluate("[...document.images].every(image => image.width <= innerWidth)")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     return page.inner_text("body")
 
@@ -48,15 +62,15 @@ def test_names_stay_text(page, tmp_path):
         {n: replace(c, regions=NAMES) for n, c in small_sites().items()}, **QUICK
     )
     result.incidents.append(Incident(site="B", phase="train", round=2, reason="<b>late</b>"))
-    text = opened(page, result.report(tmp_path))
-    assert all(name in text for name in (*NAMES, "<b>late</b>", "plain average", "Gurbuz"))
+    text = opened(page, result.report(tmp_path), 5)
+    assert all(name in text for name in (*NAMES[:-1], "<b>late</b>", "plain average", "Gurbuz"))
     assert page.locator("script, b").count() == 0
     files = tmp_path / "report"
     table = pd.read_csv(files / "template_A.csv", index_col=0)
     assert list(table.index[:2]) == list(table.columns[:2]) == [SCRIPT, "'=SUM(A1)"]
     assert table.to_numpy() == pytest.approx(result.templates["A"])
     drawn = "".join(ElementTree.parse(files / "template.svg").getroot().itertext())
-    assert all(name in drawn for name in NAMES)
+    assert all(name[:30] in drawn for name in NAMES[:-1])
     assert {path.stem for path in files.glob("*.png")} == {
         path.stem for path in files.glob("*.svg")
     }
@@ -69,9 +83,10 @@ def test_twenty_sites_and_148_regions(page, tmp_path):
         f"hospital_{n}": replace(small_cohort(10, n, 148, 1), regions=regions) for n in range(20)
     }
     result = augfedcbt.run(cohorts, method="fedmedian", rounds=2)
-    assert "hospital_19" in opened(page, result.report(tmp_path))
+    assert "hospital_19" in opened(page, result.report(tmp_path), 4)
     figure = result.plot()
-    boxes = [text.get_window_extent() for text in figure.axes[0].texts[: 2 * 148 : 2]]
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert len(boxes) == 12
     assert not any(box.overlaps(below) for box, below in pairwise(boxes))
     assert all(figure.bbox.contains(box.x0, box.y0) for box in boxes)
 
@@ -85,10 +100,66 @@ def test_a_new_report_replaces_only_its_own_files(tmp_path):
     assert not {"template_B.csv", "scores.png"} & names
 
 
-def test_regions_are_grouped_by_lobe_only_where_the_atlas_is_known():
+def test_a_users_file_is_never_overwritten(median, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(augfedcbt.InputError, match=r"report\.html"):
+        median.report(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_one_template_is_not_shown_as_sites_that_agree(median):
+    assert "site_templates" not in run_report(median).figures
+    assert list(run_tables.hubs(median)) == ["region", "lobe", "strength"]
+    apart = median.model_copy(update={"templates": median.templates | {"B": 2 * median.template}})
+    assert run_tables.hubs(apart)["sites where it is in the top fifth"][0] == 3
+
+
+def test_exports_hold_the_template_and_figures_are_fit_for_print(median, tmp_path):
+    median.report(tmp_path)
+    files = tmp_path / "report"
+    assert np.loadtxt(files / "template.edge") == pytest.approx(median.template, rel=1e-5)
+    nodes = pd.read_csv(files / "template.node", sep="\t", header=None)
+    assert tuple(nodes[5]) == DK
+    assert (nodes[0] < 0).all()
+    assert list(nodes[4]) == pytest.approx(median.template.sum(axis=1), rel=1e-5)
+    matlab = loadmat(files / "template.mat", simplify_cells=True)
+    assert tuple(matlab["regions"]) == DK
+    assert (matlab["template"] == median.template).all()
+    tidy = pd.read_csv(files / "template_edges.csv").set_index(["region_a", "region_b"])
+    assert len(tidy) == 28
+    assert tidy["weight"][DK[2], DK[5]] == pytest.approx(median.template[2, 5])
+    assert len(list(files.glob("*.png"))) == 6
+    for path in files.glob("*.png"):
+        with Image.open(path) as image:
+            assert round(image.info["dpi"][0]) == 300
+            assert image.width / 300 * 25.4 <= 183
+
+
+def test_a_signed_functional_template_is_drawn_and_explained_as_one(median):
+    templates = {name: template - 1 for name, template in median.templates.items()}
+    update = {"templates": templates, "signed": True, "edges": "functional"}
+    report = run_report(median.model_copy(update=update))
+    low, high = report.figures["template"].axes[0].images[0].get_clim()
+    assert low == -high
+    assert "activity" in str(report.sections[0])
+    assert "unlike" not in str(report.sections)
+
+
+def test_score_intervals_are_those_of_a_regression_clustered_by_site(median):
+    gaps, by_site = run_tables.score_gaps(median, ["consortium"], "plain average")
+    weights = [site.subjects.test * site.scores["plain average"] for site in median.sites.values()]
+    model = sm.WLS(by_site.iloc[0].to_numpy(), np.ones(3), weights)
+    fit = model.fit(cov_type="cluster", cov_kwds={"groups": np.arange(3)}, use_t=True)
+    assert gaps[["low", "high"]].to_numpy() == pytest.approx(fit.conf_int())
+    pooled = median.pooled_scores()
+    assert 1 + gaps["gap"][0] / 100 == pytest.approx(pooled["consortium"] / pooled["plain average"])
+
+
+def test_regions_are_grouped_by_network_or_known_lobe():
     known = Regions(["rh_cuneus", "rh_precentral", "rh_lingual"])
-    assert known.names == ["rh_precentral", "rh_cuneus", "rh_lingual"]
-    assert known.groups == [("frontal", 0, 1), ("occipital", 1, 3)]
+    assert known.names == ["R precentral", "R cuneus", "R lingual"]
+    assert known.groups == [("rh", "frontal", 0, 1), ("rh", "occipital", 1, 3)]
+    assert Regions(["a", "b", "c"], ["visual", "default", "visual"]).names == ["a", "c", "b"]
     assert Regions(["b", "a"]).names == ["b", "a"]
 
 

@@ -1,29 +1,62 @@
 """The report of a comparison between two runs."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from augfedcbt.evaluation.comparison import CAVEAT, TOP_EDGES, Comparison
-from augfedcbt.report import networks, run_tables
+from augfedcbt.report import brains, networks, run_tables
+from augfedcbt.report.brains import Shown
+from augfedcbt.report.exports import add_exports
+from augfedcbt.report.geometry import locate
 from augfedcbt.report.page import Report
-from augfedcbt.report.run import SYNTHETIC
-from augfedcbt.report.style import house_style
+from augfedcbt.report.regions import Regions, readable
+from augfedcbt.report.style import colour_scale
+from augfedcbt.report.wording import listed, synthetic_alert
 
 
-@house_style()
-def comparison_report(comparison: Comparison, name_a: str, name_b: str) -> Report:
-    regions, difference = comparison.a.regions, comparison.difference
+def comparison_report(
+    comparison: Comparison, name_a: str, name_b: str, *, geometry: Sequence[Path] = ()
+) -> Report:
+    """The report of A minus B, under these names. `geometry` has the files of another atlas."""
+    a, difference = comparison.a, comparison.difference
+    if name_a == name_b:
+        name_a, name_b = f"A ({name_a})", f"B ({name_b})"
+    places, regions = (
+        locate(a.regions, a.coordinates, geometry),
+        Regions(a.regions, a.region_groups),
+    )
+    most = listed(map(readable, comparison.regions["region"][:3]))
     report = Report(
         "Two templates compared",
-        f"A is {name_a} and B is {name_b}. Every difference is A minus B, in units of the views' "
-        "common scale, in which a typical edge is 1.",
-        [SYNTHETIC] * (comparison.a.synthetic or comparison.b.synthetic) + [CAVEAT],
+        f"The templates of {name_a} and {name_b} differ most in the edges of {most}."
+        if difference.any()
+        else f"The templates of {name_a} and {name_b} are the same.",
+        [*synthetic_alert(a, comparison.b), CAVEAT],
+        output="comparison",
     )
-    report.section("Difference")
-    scale = networks.colour_scale([difference], signed=True)
+    report.section(
+        "Difference",
+        f"Every difference is {name_a} (A) minus {name_b} (B), in units of the views' scale.",
+        *places.notes,
+    )
+    ends = (f"stronger in {name_b}", f"stronger in {name_a}")
+    means = difference.sum(axis=1) / (len(difference) - 1)
     report.figure(
-        "difference",
-        networks.heatmap(difference, regions, "A minus B", scale),
-        "Between the consortium's templates. Red edges are stronger in A, and blue ones in B.",
+        "regions",
+        brains.on_cortex(places, Shown(means, "difference", colour_scale([means], True), ends)),
+        "The mean difference of each region's edges.",
     )
-    report.tables["difference"] = run_tables.matrix(difference, regions)
+    edges = Shown(difference, "difference", colour_scale([difference], signed=True), ends)
+    report.figure(
+        "glass_brain",
+        brains.in_glass(places, edges, networks.strongest(difference, TOP_EDGES)),
+        f"The {TOP_EDGES} edges that differ most.",
+    )
+    report.figure(
+        "difference", networks.heatmap(regions, edges), "Between the consortium's templates."
+    )
+    report.attach("difference", run_tables.matrix(difference, a.regions))
+    add_exports(report, "difference", difference, places, regions)
     report.section("Regions and edges")
     report.table("regions", comparison.regions, "Regions by the change in their edges.", most=10)
     report.table("edges", comparison.edges, "Edges by size of difference.", most=TOP_EDGES)

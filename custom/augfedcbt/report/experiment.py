@@ -1,5 +1,6 @@
 """The report of an experiment: the paper's two figures, and the tables behind them."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ from augfedcbt.evaluation import statistics
 from augfedcbt.evaluation.experiment import Experiment, Run
 from augfedcbt.federation.methods import METHODS
 from augfedcbt.federation.names import CONSORTIUM
-from augfedcbt.report import networks, run_tables
+from augfedcbt.report import run_tables
 from augfedcbt.report.page import Report
-from augfedcbt.report.run import SYNTHETIC
-from augfedcbt.report.style import BLUE, GREY, house_style, panels
+from augfedcbt.report.regions import Regions
+from augfedcbt.report.style import BLUE, GREY, colour_scale, house_style, panels
+from augfedcbt.report.wording import SYNTHETIC
 from augfedcbt.tables import write_table
 
 _STARS = {"****": 1e-4, "***": 1e-3, "**": 0.01, "*": 0.05}
@@ -24,10 +26,10 @@ def write_experiment_report(experiment: Experiment) -> Path:
     """Write the tables and the report into the experiment's folder, and return the page's path."""
     folder, scores = experiment.folder, experiment.scores
     summary, paired = statistics.summarise(scores), statistics.paired_differences(scores)
-    write_table(folder / "scores.csv", scores)
-    write_table(folder / "summary.csv", summary)
-    write_table(folder / "paired_differences.csv", paired)
-    return _report(experiment, summary, paired).save(folder)
+    report = _report(experiment, summary, paired)
+    for name, table in {"scores": scores, "summary": summary, "paired_differences": paired}.items():
+        report.files[f"{name}.csv"] = partial(write_table, table=table)
+    return report.save(folder)
 
 
 @house_style()
@@ -127,14 +129,14 @@ def _stars(p: float) -> str:
 
 
 def _templates(experiment: Experiment) -> Figure:
-    plan, regions = experiment.plan, networks.Regions(experiment.plan.regions)
+    plan, regions = experiment.plan, Regions(experiment.plan.regions)
     hospital = experiment.scores["hospital"].iloc[0]
     templates = {name: experiment.templates(Run(0, 0, name))[hospital] for name in plan.methods}
     best = templates.pop("floor")
     residuals = {name: template - best for name, template in templates.items()}
     figure, all_axes = panels(2 * len(templates), 4, (2.3, 2.5), (0.8, 0.9))
     for offset, (matrices, label) in enumerate([(templates, "template"), (residuals, "residual")]):
-        scale = networks.colour_scale(list(matrices.values()), signed=bool(offset))
+        scale = colour_scale(list(matrices.values()), signed=bool(offset))
         for axes, name in zip(all_axes[offset::2], matrices, strict=True):
             image = regions.draw(axes, matrices[name], **scale)
             axes.set_title(f"{name}: {label}", fontsize=9)

@@ -1,141 +1,149 @@
-"""Figures of networks over named regions."""
+"""Networks as matrices, and as chords in a circle."""
 
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
 
-from augfedcbt.data.atlases import LOBES, hemisphere_of, lobe_of
-from augfedcbt.report.style import COLOURS, DIVERGING, GREY, SEQUENTIAL, panels
+from augfedcbt.report.brains import Shown, line_widths
+from augfedcbt.report.regions import Regions, short
+from augfedcbt.report.style import (
+    COLOURS,
+    GREY,
+    TWO_COLUMNS,
+    colour_bar,
+    colours,
+    house_style,
+    place,
+)
 
-MOST_NAMES = 200
-_INCHES_A_NAME = 0.125
-
-
-class Regions:
-    """The order in which regions are drawn: by hemisphere and lobe, where the atlas is known."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        lobes = [lobe_of(name) or "" for name in names]
-        order = list(range(len(names)))
-        self.groups: list[tuple[str, int, int]] = []
-        if all(lobes):
-            sides = [hemisphere_of(name) for name in names]
-            order.sort(key=lambda i: (sides[i], list(LOBES).index(lobes[i])))
-            start = 0
-            for (side, lobe), members in groupby(order, lambda i: (sides[i], lobes[i])):
-                stop = start + len(list(members))
-                self.groups.append((f"{side} {lobe}" if len(set(sides)) > 1 else lobe, start, stop))
-                start = stop
-        self.index = np.ix_(order, order)
-        self.names = [names[i] if len(names[i]) <= 40 else f"{names[i][:37]}..." for i in order]
-        self.labelled = range(0, len(names), -(-len(names) // MOST_NAMES))
-
-    def draw(self, axes: Axes, matrix: np.ndarray, **scale: Any) -> AxesImage:
-        image = axes.imshow(matrix[self.index], interpolation="none", **scale)
-        borders = [start - 0.5 for _, start, _ in self.groups[1:]]
-        colour = "white" if scale["cmap"] == SEQUENTIAL else GREY
-        for lines in (axes.hlines, axes.vlines):
-            lines(borders, -0.5, len(matrix) - 0.5, color=colour, linewidth=0.6)
-        axes.set(xticks=[], yticks=[])
-        axes.spines[:].set_visible(False)
-        return image
-
-    def name_groups(self, axes: Axes, right: bool = False) -> None:
-        for label, start, stop in self.groups:
-            # Beside a small map, a lobe of a few regions has no room for its name.
-            if right or stop - start > len(self.names) / 25:
-                axes.annotate(
-                    label,
-                    (int(right), (start + stop - 1) / 2),
-                    (3 if right else -3, 0),
-                    axes.get_yaxis_transform(),
-                    "offset points",
-                    ha="left" if right else "right",
-                    va="center",
-                    fontsize=8 if right else 7,
-                )
+# As many names as fit along a matrix, or around a circle, at 5 points.
+_MOST_ROWS, _MOST_SPOKES = 70, 150
+_MARKERS = "os^Dv"
 
 
-def colour_scale(matrices: Sequence[np.ndarray], signed: bool = False) -> dict[str, Any]:
-    limit = float(max(np.abs(matrix).max() for matrix in matrices)) or 1.0
-    return {"cmap": DIVERGING if signed else SEQUENTIAL, "vmin": -limit * signed, "vmax": limit}
+def strongest(matrix: np.ndarray, count: int) -> np.ndarray:
+    """The (n, 2) pairs of regions of up to `count` edges of the greatest size, strongest last."""
+    pairs = np.column_stack(np.triu_indices(len(matrix), 1))
+    sizes = np.nan_to_num(np.abs(matrix[tuple(pairs.T)]))
+    chosen = np.argsort(sizes, kind="stable")[-count:]
+    return pairs[chosen[sizes[chosen] > 0]]
 
 
-def heatmap(matrix: np.ndarray, names: Sequence[str], label: str, scale: dict[str, Any]) -> Figure:
-    regions = Regions(names)
-    side = max(4.0, _INCHES_A_NAME * len(regions.labelled))
-    room = 0.2 + 0.06 * max(map(len, regions.names))
-    # Placed by hand: a layout engine would measure every name again for each saved file.
-    width, height = room + side + 1.9, room + side + 0.15
-    figure = Figure((width, height))
-    axes = figure.add_axes((room / width, room / height, side / width, side / height))
-    image = regions.draw(axes, matrix, **scale)
-    for position in regions.labelled:
-        name, edge = regions.names[position] + " ", len(matrix) - 0.5
-        axes.text(-0.5, position, name, ha="right", va="center", fontsize=7)
-        axes.text(position, edge, name, ha="center", va="top", fontsize=7, rotation=90)
+@house_style()
+def heatmap(regions: Regions, edges: Shown) -> Figure:
+    """A matrix as wide as a page. It names all regions if they fit, or else groups, or some."""
+    count = len(regions.names)
+    named = range(0, count, 1 if count <= _MOST_ROWS else -(-count // 25))
+    if count > _MOST_ROWS and len(regions.kinds) > 1:
+        named = range(0)
+    size = 7 if len(named) <= 40 else 5
+    room = 0.1 + _inches(max((len(regions.names[row]) for row in named), default=0), size)
+    key = 1.7 if len(regions.groups) > 1 else 1.0
+    side = TWO_COLUMNS - room - key
+    figure = Figure((TWO_COLUMNS, side + room + 0.1))
+    axes = place(figure, room, 0.1, side, side)
+    regions.draw(axes, edges.values, **edges.limits)
+    for row in named:
+        name, gap = regions.names[row], 0.5 + count / 150
+        axes.text(-gap, row, name, ha="right", va="center", size=size)
+        axes.text(row, count - 1 + gap, name, ha="center", va="top", size=size, rotation=90)
     regions.name_groups(axes, right=True)
-    bar = figure.add_axes((1 - 0.9 / width, 1 - 3.65 / height, 0.15 / width, 3 / height))
-    figure.colorbar(image, cax=bar, label=label)
+    bar = place(figure, TWO_COLUMNS - 0.65, 0.1 + side / 3, 0.1, side / 3)
+    colour_bar(bar, edges.limits, edges.label, edges.ends)
     return figure
 
 
+@house_style()
 def small_maps(
-    matrices: Mapping[str, np.ndarray], names: Sequence[str], label: str, scale: dict[str, Any]
+    regions: Regions, matrices: Mapping[str, np.ndarray], label: str, scale: dict[str, Any]
 ) -> Figure:
-    regions, across = Regions(names), 4
-    figure, all_axes = panels(len(matrices), across, (2.2, 2.4), (1.6, 0.1))
-    for position, (axes, title) in enumerate(zip(all_axes, matrices, strict=True)):
-        image = regions.draw(axes, matrices[title], **scale)
-        axes.set_title(title)
-        if position % across == 0:
+    """Matrices side by side under their titles, in one `colour_scale`."""
+    across = 3 if len(matrices) <= 6 else 5
+    left, step = 0.85, (TWO_COLUMNS - 1.55) / across
+    figure = Figure((TWO_COLUMNS, -(-len(matrices) // across) * (step + 0.12) + 0.05))
+    for number, (title, matrix) in enumerate(matrices.items()):
+        row, column = divmod(number, across)
+        axes = place(figure, left + column * step, 0.2 + row * (step + 0.12), *[step - 0.1] * 2)
+        regions.draw(axes, matrix, **scale)
+        axes.set_title(short(title, 18), size=7)
+        if column == 0:
             regions.name_groups(axes)
-    figure.colorbar(image, ax=all_axes, label=label, shrink=min(0.85, 4 / len(matrices)))
+    colour_bar(place(figure, TWO_COLUMNS - 0.65, 0.2, 0.1, step - 0.1), scale, label)
     return figure
 
 
-def connectogram(matrix: np.ndarray, names: Sequence[str], n_edges: int) -> Figure:
-    regions = Regions(names)
-    matrix, count = matrix[regions.index], len(names)
-    radius = max(2.2, _INCHES_A_NAME * len(regions.labelled) / (2 * np.pi) * 1.1)
-    reach = radius + 0.3 + 0.06 * max(map(len, regions.names))
-    figure = Figure((2 * reach + 1.2, 2 * reach))
-    axes = figure.add_axes((0, 0, 2 * reach / (2 * reach + 1.2), 1))
+@house_style()
+def connectogram(regions: Regions, edges: Shown, pairs: np.ndarray) -> Figure:
+    """The (n, 2) `pairs` as chords. The left hemisphere is on the left; the right mirrors it."""
+    count, angles = len(regions.names), _angles(regions)
+    places = np.argsort(regions.order)[pairs]
+    named = range(count) if count <= _MOST_SPOKES else _busiest(places, angles)
+    size = 7 if count <= 70 else 5
+    reach = (TWO_COLUMNS - 1.1) / 2
+    radius = reach - 0.12 - _inches(max(map(len, regions.names)), size)
+    figure = Figure((TWO_COLUMNS, 2 * reach))
+    axes = place(figure, 0, 0, 2 * reach, 2 * reach)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
     axes.set_axis_off()
-    angles = np.pi / 2 + 2 * np.pi * (np.arange(count) + 0.5) / count
     points = radius * np.column_stack([np.cos(angles), np.sin(angles)])
-    rows, columns = np.triu_indices(count, 1)
-    strongest = np.argsort(matrix[rows, columns])[-n_edges:]
-    rows, columns = rows[strongest], columns[strongest]
     t = np.linspace(0, 1, 24)[:, None, None]
-    curves = ((1 - t) ** 2 * points[rows] + t**2 * points[columns]).swapaxes(0, 1)
-    weights = matrix[rows, columns]
-    widths = 0.5 + 2 * (weights - weights.min()) / (np.ptp(weights) or 1)
-    chords = LineCollection(list(curves), linewidths=widths, array=weights, cmap="cividis_r")
-    axes.add_collection(chords)
-    shown = set()
-    for label, start, stop in regions.groups or [("", 0, count)]:
-        lobe = label.split(" ")[-1]
-        kind = list(LOBES).index(lobe) if lobe else -1
-        legend = "" if lobe in shown else lobe
-        axes.plot(*points[start:stop].T, "os^Dvpo"[kind], color=COLOURS[kind], ms=5, label=legend)
-        shown.add(lobe)
-    for position in regions.labelled:
-        degrees, left = np.degrees(angles[position]), points[position, 0] < 0
-        x, y = points[position] * (1 + 0.1 / radius)
-        placing = {"ha": "right" if left else "left", "rotation": degrees + 180 * left}
-        axes.text(
-            x, y, regions.names[position], va="center", rotation_mode="anchor", size=7, **placing
-        )
-    if regions.groups:
-        figure.legend(loc="upper right")
-    bar = figure.add_axes((1 - 0.95 / (2 * reach + 1.2), 0.08, 0.018, 0.3))
-    figure.colorbar(chords, cax=bar, label="edge weight")
+    curves = ((1 - t) ** 2 * points[places[:, 0]] + t**2 * points[places[:, 1]]).swapaxes(0, 1)
+    weights = edges.values[tuple(pairs.T)]
+    fills = colours(edges.limits).to_rgba(weights)
+    axes.add_collection(LineCollection(list(curves), lw=line_widths(weights), colors=fills))
+    if key := _nodes(axes, regions, points):
+        figure.legend(key.values(), key.keys(), loc="upper right", handletextpad=0.2)
+    for spoke in named:
+        left = points[spoke, 0] < 0
+        turn = np.degrees(angles[spoke]) - (180 if left else 0)
+        placing = {"ha": "right" if left else "left", "va": "center", "rotation": turn}
+        x, y = points[spoke] * (1 + 0.07 / radius)
+        axes.text(x, y, regions.names[spoke], rotation_mode="anchor", size=size, **placing)
+    bar = place(figure, TWO_COLUMNS - 0.65, 2 * reach - 1.9, 0.1, 1.5)
+    colour_bar(bar, edges.limits, edges.label, edges.ends)
     return figure
+
+
+def _angles(regions: Regions) -> np.ndarray:
+    """Each place's angle. Both hemispheres run from the top, and regions of neither lie below."""
+    sides = np.concatenate([[side] * (stop - start) for side, _, start, stop in regions.groups])
+    left, neither, right = (np.flatnonzero(sides == side) for side in ("lh", "", "rh"))
+    around = np.concatenate([left, neither, right[::-1]])
+    gap = len(sides) / 50 if len(left) and len(right) else 0
+    steps = np.arange(len(sides)) + 0.5 + gap * np.where(sides[around] == "rh", 1.5, 0.5)
+    return (np.pi / 2 + 2 * np.pi * steps / (len(sides) + 2 * gap))[np.argsort(around)]
+
+
+def _busiest(places: np.ndarray, angles: np.ndarray) -> list[int]:
+    """The places with the most chords, as far as their names do not touch."""
+    chords, chosen = np.bincount(places.ravel(), minlength=len(angles)), list[int]()
+    for spoke in np.argsort(-chords, kind="stable")[: np.count_nonzero(chords)]:
+        if (np.cos(angles[chosen] - angles[spoke]) < np.cos(2 * np.pi / _MOST_SPOKES)).all():
+            chosen.append(spoke)
+    return chosen
+
+
+def _nodes(axes: Axes, regions: Regions, points: np.ndarray) -> dict[str, Line2D]:
+    """Mark each region as its lobe or network, and return a mark for each of those."""
+    key, size = {}, np.clip(500 / len(points), 1.5, 4)
+    for _, kind, start, stop in regions.groups:
+        number = regions.kinds.index(kind)
+        looks: dict[str, Any] = {
+            "marker": _MARKERS[number % len(_MARKERS)],
+            "color": COLOURS[number % len(COLOURS)] if kind else GREY,
+            "linestyle": "none",
+            "markeredgewidth": 0,
+        }
+        axes.plot(*points[start:stop].T, markersize=size, **looks)
+        if kind:
+            key[short(kind, 18)] = Line2D([], [], markersize=4, **looks)
+    return key
+
+
+def _inches(letters: int, points: float) -> float:
+    return 0.56 * letters * points / 72

@@ -2,43 +2,67 @@
 
 import base64
 import io
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
+from PIL import Image
 
-from augfedcbt.files import atomic_write, write_text
-from augfedcbt.report.style import house_style
+from augfedcbt.files import write_text
+from augfedcbt.outputs import replacing
+from augfedcbt.report.regions import readable
+from augfedcbt.report.style import DPI, house_style
 from augfedcbt.tables import write_table
 
 PAGE = "report.html"
 FILES = "report"
-_MANIFEST = ".written"
+_PIXELS_AN_INCH = 135
+_LARGEST_SVG = 500_000
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 @dataclass
 class Report:
+    """A page, which opens with its `lead` and `alerts`.
+
+    Attributes:
+        output: The kind of output that it is in its folder, for `outputs.replacing`.
+        files: Further files of that output: by path within the folder, what writes each.
+    """
+
     title: str
     lead: str
     alerts: list[str] = field(default_factory=list)
+    output: str = "report"
     sections: list[dict[str, Any]] = field(default_factory=list)
     figures: dict[str, Figure] = field(default_factory=dict)
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    files: dict[str, Callable[[Path], object]] = field(default_factory=dict)
 
     def section(self, title: str, *paragraphs: str) -> None:
-        self.sections.append({"title": title, "items": [{"text": text} for text in paragraphs]})
+        """Begin a section. What is added afterwards belongs to it."""
+        self.sections.append({"title": title, "items": []})
+        self.text(*paragraphs)
 
-    def figure(self, name: str, figure: Figure, caption: str) -> None:
-        self.figures[name] = figure
-        pixels = round(96 * figure.get_figwidth())
-        self.sections[-1]["items"].append({"figure": name, "caption": caption, "width": pixels})
+    def text(self, *paragraphs: str) -> None:
+        """Add the paragraphs that are not empty."""
+        self.sections[-1]["items"] += [{"text": text} for text in paragraphs if text]
+
+    def figure(self, name: str, figure: Figure | None, caption: str) -> None:
+        """Add a figure, if there is one. It is saved as `name`.svg and `name`.png."""
+        if figure is not None:
+            self.figures[name] = figure
+            pixels = round(_PIXELS_AN_INCH * figure.get_figwidth())
+            self.sections[-1]["items"].append({"figure": name, "caption": caption, "width": pixels})
 
     def table(self, name: str, table: pd.DataFrame, caption: str, most: int = 100) -> None:
-        """The page shows the first `most` rows, and the CSV file has all."""
-        self.tables[name] = table
+        """Add a table. The page shows the first `most` rows, and `name`.csv has all."""
+        self.attach(name, table)
         if len(table) > most:
             caption += f" The first {most} of {len(table):,} rows; the CSV file has all."
         cells = table.head(most).astype(object).map(_shown).to_numpy().tolist()
@@ -48,45 +72,54 @@ class Report:
             | {"numeric": numeric}
         )
 
-    def save(self, folder: Path) -> Path:
-        """Write the page, and beside it every figure and table. Others' files there are kept."""
-        files, images = folder / FILES, {}
-        for name, figure in self.figures.items():
-            png, svg = _rendered(figure)
-            images[name] = base64.b64encode(svg).decode()
-            for suffix, content in {"png": png, "svg": svg}.items():
-                with atomic_write(files / f"{name}.{suffix}") as stream:
-                    stream.write(content)
-        for name, table in self.tables.items():
-            write_table(files / f"{name}.csv", table)
-        written = [f"{name}.{suffix}" for name in self.figures for suffix in ("png", "svg")]
-        _forget_others(files, written + [f"{name}.csv" for name in self.tables])
+    def attach(self, name: str, table: pd.DataFrame) -> None:
+        """Save a table as `name`.csv, without showing it."""
+        self.files[f"{FILES}/{name}.csv"] = partial(write_table, table=table)
+
+    def save(self, folder: Path, inputs: Iterable[Path] = ()) -> Path:
+        """Write the report in place of an earlier one, and return the page's path.
+
+        Args:
+            inputs: Files that were read to make it, which are never replaced.
+        """
+        with replacing(folder, self.output, inputs=inputs) as new:
+            self.write(new)
+        return folder / PAGE
+
+    def write(self, folder: Path) -> None:
+        """Write everything into an empty folder, such as one from `outputs.replacing`."""
+        (folder / FILES).mkdir(parents=True, exist_ok=True)
+        images = {
+            name: _save_figure(figure, folder / FILES, name)
+            for name, figure in self.figures.items()
+        }
+        for name, write in self.files.items():
+            write(folder / name)
         pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
         page = pages.get_template("page.html.jinja").render(report=self, images=images, files=FILES)
         write_text(folder / PAGE, page)
-        return folder / PAGE
 
 
-def _rendered(figure: Figure) -> tuple[bytes, bytes]:
-    png, svg = io.BytesIO(), io.BytesIO()
-    with house_style():
-        figure.savefig(png, format="png", dpi=150, pil_kwargs={"compress_level": 3})
-        figure.set_layout_engine("none")
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-    return png.getvalue(), svg.getvalue()
-
-
-def _forget_others(files: Path, written: list[str]) -> None:
-    """Remove what an earlier report wrote and this one does not have."""
-    manifest = files / _MANIFEST
-    earlier = set(manifest.read_text().splitlines()) if manifest.exists() else set()
-    for path in files.iterdir():
-        if path.name in earlier - set(written):
-            path.unlink()
-    write_text(manifest, "\n".join(written))
+@house_style()
+def _save_figure(figure: Figure, folder: Path, name: str) -> str:
+    """Write a figure's files, and return the address that embeds it in the page."""
+    png, drawing = folder / f"{name}.png", io.StringIO()
+    figure.savefig(png, dpi=DPI, pil_kwargs={"compress_level": 2})
+    figure.set_layout_engine("none")
+    figure.savefig(drawing, format="svg", metadata={"Date": None})
+    svg = _NOT_IN_XML.sub("\ufffd", drawing.getvalue()).encode()
+    (folder / f"{name}.svg").write_bytes(svg)
+    if len(svg) <= _LARGEST_SVG:
+        return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    preview = io.BytesIO()
+    with Image.open(png) as image:
+        image.reduce(2).convert("RGB").save(preview, "jpeg", quality=85, subsampling=0)
+    return "data:image/jpeg;base64," + base64.b64encode(preview.getvalue()).decode()
 
 
 def _shown(cell: Any) -> str:
+    if pd.isna(cell):
+        return ""
     if isinstance(cell, float):
-        return "" if pd.isna(cell) else f"{cell:.3g}" if abs(cell) < 0.1 else f"{cell:.3f}"
-    return "" if cell is None else str(cell)
+        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.{3 if abs(cell) < 1 else 4}g}"
+    return readable(cell) if isinstance(cell, str) else str(cell)

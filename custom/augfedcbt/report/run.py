@@ -1,79 +1,136 @@
-"""The report of one run."""
+"""The report of a template."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import BASELINE, Result
-from augfedcbt.report import networks, run_tables
+from augfedcbt.report import brains, networks, run_figures, run_tables
+from augfedcbt.report.brains import Shown
+from augfedcbt.report.exports import add_exports
+from augfedcbt.report.geometry import Geometry, locate
 from augfedcbt.report.methods_text import methods_paragraph, references
-from augfedcbt.report.page import Report
-from augfedcbt.report.style import BLUE, GREY, VERMILION, house_style, panels
+from augfedcbt.report.page import FILES, Report
+from augfedcbt.report.regions import Regions, readable
+from augfedcbt.report.style import colour_scale
+from augfedcbt.report.wording import counted, listed, synthetic_alert
 
-SYNTHETIC = "These data are synthetic. No value comes from a person, and none is a finding."
+_MOST_SITES = 20
+_HUBS = {
+    "morphological": "An edge is the difference between two regions in a measure of their shape, "
+    "so a hub is a region that is unlike the others.",
+    "functional": "An edge is how closely two regions' activity rises and falls together, so a hub "
+    "is a region whose activity is in step with many others.",
+    "structural": "An edge is the strength of the white-matter tracts between two regions, so a "
+    "hub is a region with many strong tracts.",
+    "unknown": "A hub is a region whose edges have a large sum. The cohorts do not say what their "
+    "edges measure; if they are differences, a hub is a region that is unlike the others.",
+}
 
 
-@house_style()
 def template_figure(result: Result, name: str = CONSORTIUM) -> Figure:
-    scale = networks.colour_scale(list(result.templates.values()))
-    return networks.heatmap(result.templates[name], result.regions, "edge weight", scale)
+    """A heatmap of the template of this `name`, on a scale that all the templates share."""
+    return networks.heatmap(Regions(result.regions, result.region_groups), _edges(result, name))
 
 
-@house_style()
-def run_report(result: Result) -> Report:
-    trained = sum(site.subjects.train for site in result.sites.values())
+def run_report(result: Result, geometry: Sequence[Path] = ()) -> Report:
+    """The report of a run. `geometry` has the files of an atlas that is not built in."""
+    places = locate(result.regions, result.coordinates, geometry)
+    regions = Regions(result.regions, result.region_groups)
     report = Report(
         f"Connectional brain template: {result.method}",
-        f"{len(result.sites)} site(s), {trained} training subjects, {len(result.regions)} regions "
-        f"({result.atlas or 'atlas not named'}), {len(result.views)} view(s). {_verdict(result)}",
-        [SYNTHETIC] * result.synthetic + result.warnings,
+        _finding(result),
+        synthetic_alert(result) + result.warnings,
     )
-    for add in (_templates, _hubs, _scores, _training, _participation, _methods):
+    _hubs(report, result, places, regions)
+    _templates(report, result, places, regions)
+    for add in (_scores, _training, _participation, _methods):
         add(report, result)
     return report
 
 
-def _verdict(result: Result) -> str:
-    pooled = result.pooled_scores()
-    if BASELINE not in pooled or not pooled[BASELINE]:
-        return ""
-    gap = pooled[CONSORTIUM] / pooled[BASELINE] - 1
-    return (
-        f"On test subjects, the consortium's template is {abs(gap):.2%} "
-        f"{'less' if gap > 0 else 'more'} central than the plain average of the training networks."
-    )
+def _edges(result: Result, name: str = CONSORTIUM) -> Shown:
+    scale = colour_scale(list(result.templates.values()), result.signed)
+    return Shown(result.templates[name], "edge weight", scale)
 
 
-def _templates(report: Report, result: Result) -> None:
-    report.section("Templates", "Edges are in units of each view's scale, so a typical edge is 1.")
-    report.figure("template", template_figure(result), "The consortium's template.")
-    own = {name: value for name, value in result.templates.items() if name != CONSORTIUM}
-    scale = networks.colour_scale(list(result.templates.values()))
+def _finding(result: Result) -> str:
+    trained = sum(site.subjects.train for site in result.sites.values())
+    hubs = run_tables.hubs(result).query("strength > 0")["region"][:3]
+    sentences = [
+        f"This template of {len(result.regions)} regions was made from "
+        f"{counted(trained, 'person', 'people')} at {counted(len(result.sites), 'site')}."
+    ]
+    if len(hubs):
+        sentences.append(f"Its strongest hubs are {listed(map(readable, hubs))}.")
+    if (pooled := result.pooled_scores()).get(BASELINE):
+        gap = pooled[CONSORTIUM] / pooled[BASELINE] - 1
+        sentences.append(
+            f"On test subjects it is {abs(gap):.2%} {'less' if gap > 0 else 'more'} central than "
+            "the plain average of the training networks."
+        )
+    return " ".join(sentences)
+
+
+def _hubs(report: Report, result: Result, places: Geometry, regions: Regions) -> None:
+    report.section("Hubs and connections", _HUBS[result.edges], *places.notes)
+    summed = "positive edges" if result.signed else "edges"
     report.figure(
-        "site_templates",
-        networks.small_maps(own, result.regions, "edge weight", scale),
-        "Each site's template, with the same order of regions and the same colours as above.",
+        "hubs",
+        brains.on_cortex(places, Shown(run_tables.strengths(result.template), "strength")),
+        f"Each region's strength, the sum of its {summed} in the consortium's template.",
     )
-    for name, template in result.templates.items():
-        report.tables[f"template_{name}"] = run_tables.matrix(template, result.regions)
-
-
-def _hubs(report: Report, result: Result) -> None:
-    count = len(result.regions)
-    n_edges = min(2 * count, count * (count - 1) // 2, 200)
-    report.section(
-        "Connections and hubs",
-        "In a morphological network an edge is a difference between two regions, so a hub is a "
-        "region that is unlike the others.",
+    report.table("hubs", run_tables.hubs(result), "Regions by strength.", most=10)
+    edges, pairs = (
+        _edges(result),
+        networks.strongest(result.template, min(2 * len(regions.names), 200)),
+    )
+    strong = "of either sign " if result.signed else ""
+    report.figure(
+        "glass_brain",
+        brains.in_glass(places, edges, fewer := pairs[len(pairs) // 2 :]),
+        f"The {len(fewer)} strongest edges {strong}in a glass brain. Larger dots have more.",
     )
     report.figure(
         "connectogram",
-        networks.connectogram(result.template, result.regions, n_edges),
-        f"The {n_edges} strongest edges of the consortium's template.",
+        networks.connectogram(regions, edges, pairs),
+        f"The {len(pairs)} strongest edges {strong}of the consortium's template.",
     )
-    report.table("hubs", run_tables.hubs(result), "Regions by the sum of their edges.", most=10)
+
+
+def _templates(report: Report, result: Result, places: Geometry, regions: Regions) -> None:
+    report.section("Template", "Edges are in units of each view's scale.")
+    edges, own = _edges(result), run_tables.own_templates(result)
+    report.figure("template", networks.heatmap(regions, edges), "The consortium's template.")
+    if own:
+        largest = sorted(own, key=lambda site: -result.sites[site].subjects.train)[:_MOST_SITES]
+        shown = {site: template for site, template in own.items() if site in largest}
+        which = "Each site's" if len(shown) == len(own) else f"The {len(shown)} largest sites'"
+        report.figure(
+            "site_templates",
+            networks.small_maps(regions, shown, edges.label, edges.limits),
+            f"{which} own template, with the same order of regions and colours as above.",
+        )
+    elif len(result.templates) > 2:
+        report.text("Every site has this same template.")
+    report.attach(f"template_{CONSORTIUM}", run_tables.matrix(result.template, result.regions))
+    for site in result.templates.keys() - {CONSORTIUM}:
+        if np.array_equal(result.templates[site], result.template):
+            report.files[f"{FILES}/template_{site}.csv"] = _copy_consortium
+        else:
+            table = run_tables.matrix(result.templates[site], result.regions)
+            report.attach(f"template_{site}", table)
+    variables = {"views": np.array(result.views, dtype=object), "view_scale": result.view_scale}
+    add_exports(report, "template", result.template, places, regions, variables)
+
+
+def _copy_consortium(path: Path) -> None:
+    shutil.copyfile(path.with_name(f"template_{CONSORTIUM}.csv"), path)
 
 
 def _scores(report: Report, result: Result) -> None:
@@ -81,48 +138,45 @@ def _scores(report: Report, result: Result) -> None:
     if table.empty:
         report.section("Scores", "No site kept test subjects aside, or let its scores leave.")
         return
-    floor = f" The floor, the least that any template can reach, is {result.floor or 0:.3f}."
     report.section(
         "Scores",
         "Centeredness is the mean distance from a template to test subjects' networks. Lower is "
-        "better." + floor * bool(result.floor),
+        "better.",
+        f"The floor, the least that any template can reach, is {result.floor:.3f}."
+        if result.floor
+        else "",
     )
-    report.figure(
-        "scores", _score_figure(table, result.floor), "Centeredness on all test subjects."
-    )
-    report.table("scores", table, "Every template's centeredness at every site.")
-
-
-def _score_figure(table: pd.DataFrame, floor: float | None) -> Figure:
-    figure, (axes,) = panels(1, 1, (6.5, 0.24 * len(table)), (0, 1.0))
-    pooled = table.set_index("template")[run_tables.POOLED]
-    axes.plot(pooled, range(len(pooled)), "o", color=BLUE)
-    axes.set_yticks(range(len(pooled)), pooled.index)
-    axes.set(ylim=(len(pooled) - 0.5, -0.5), xlabel="centeredness (lower is better)")
-    axes.grid(axis="y", color="#e5e5e5")
-    lines = {"floor": (floor, "black", "-"), BASELINE: (pooled.get(BASELINE), VERMILION, "--")}
-    for label, (value, colour, dashes) in lines.items():
-        if value is not None:
-            axes.axvline(value, color=colour, linestyle=dashes, linewidth=1, label=label)
-    if axes.get_legend_handles_labels()[0]:
-        figure.legend(loc="outside upper right", ncols=2)
-    return figure
+    pooled, own = result.pooled_scores(), run_tables.own_templates(result)
+    names = [name for name in (CONSORTIUM, BASELINE, *own) if name in pooled]
+    against = BASELINE if BASELINE in pooled else CONSORTIUM
+    if pooled[against] and (others := [n for n in names if n != against][: _MOST_SITES + 1]):
+        gaps, by_site = run_tables.score_gaps(result, others, against)
+        floor = 100 * (result.floor / pooled[against] - 1) if result.floor else None
+        report.figure(
+            "scores",
+            run_figures.scores(gaps, by_site, against, floor),
+            f"Each template against the {against}, on the same test subjects. With several sites, "
+            "a bar is the 95% interval, which takes sites as the units sampled.",
+        )
+        report.attach("score_gaps", gaps)
+    overall = table.set_index("template").loc[names].filter([run_tables.POOLED, run_tables.EXCESS])
+    caption = "Centeredness. scores.csv has every template's at every site."
+    report.table("pooled_scores", overall.reset_index(), caption, most=_MOST_SITES + 2)
+    report.attach("scores", table)
 
 
 def _training(report: Report, result: Result) -> None:
     history = run_tables.history(result)
-    if history.empty or history.drop(columns=["site", "round"]).isna().all(axis=None):
+    if history.empty or not history.filter(["loss", "validation_centeredness"]).any(axis=None):
         report.section("Training", "This folder holds no figures on training.")
         return
     report.section("Training")
-    marked = " In the shaded rounds, sites also train on generated subjects."
-    report.figure(
-        "convergence",
-        _convergence(history, result.augment_round),
-        "Each site's mean loss in a round, and its template's centeredness on its validation "
-        "subjects." + marked * (result.augment_round is not None),
-    )
-    report.tables["convergence"] = history
+    caption = "Each site's mean loss in a round, and its template's centeredness on its validation "
+    caption += "subjects."
+    if result.augment_round is not None:
+        caption += " In the shaded rounds, sites also train on generated subjects."
+    report.figure("convergence", run_figures.convergence(history, result.augment_round), caption)
+    report.attach("convergence", history)
     if not (generators := run_tables.generators(result)).empty:
         report.table(
             "generators",
@@ -132,29 +186,11 @@ def _training(report: Report, result: Result) -> None:
         )
 
 
-def _convergence(history: pd.DataFrame, augment_round: int | None) -> Figure:
-    sites = history.groupby("site", sort=False)
-    figure, all_axes = panels(len(sites), 4, (2.5, 2.0), (0.4, 0.6))
-    lines = {"loss": (BLUE, "-"), "validation_centeredness": (VERMILION, "--")}
-    last = history["round"].max() + 0.5
-    for axes, (name, own) in zip(all_axes, sites, strict=True):
-        for metric, (colour, dashes) in lines.items():
-            values, label = np.array(own[metric], dtype=float), metric.replace("_", " ")
-            axes.plot(own["round"], values, dashes, color=colour, marker=".", ms=2, label=label)
-        if augment_round is not None:
-            axes.axvspan(augment_round + 0.5, last, color=GREY, alpha=0.15, lw=0, label="augmented")
-        axes.set(title=name, xlim=(0.5, last))
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-        axes.yaxis.set_major_locator(MaxNLocator(4))
-    figure.supxlabel("round", fontsize=9)
-    figure.supylabel("distance", fontsize=9)
-    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
-    return figure
-
-
 def _participation(report: Report, result: Result) -> None:
     report.section("Sites", *([] if result.incidents else ["No site dropped out of any step."]))
-    report.table("cohorts", run_tables.cohorts(result), "Subjects, and the rounds each trained in.")
+    report.table(
+        "cohorts", run_tables.cohorts(result), "Subjects, and the rounds each trained in.", most=40
+    )
     if result.incidents:
         incidents = pd.DataFrame(
             incident.model_dump() | {"round": incident.round or ""} for incident in result.incidents

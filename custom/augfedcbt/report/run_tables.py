@@ -1,7 +1,7 @@
 """A run's tables. The command line prints some, so this module draws nothing."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import pandas as pd
@@ -29,18 +29,51 @@ def cohorts(result: Result) -> pd.DataFrame:
     )
 
 
+def own_templates(result: Result) -> dict[str, np.ndarray]:
+    """The sites' templates by name, or none if all are one matrix, as a median's are."""
+    own = {name: result.templates[name] for name in result.sites if name in result.templates}
+    return {} if all(np.array_equal(a, b) for a, b in pairwise(own.values())) else own
+
+
+def score_gaps(result: Result, names: Sequence[str], against: str) -> tuple[pd.DataFrame, ...]:
+    """By how many percent the centeredness of each template in `names` exceeds `against`'s.
+
+    Returns:
+        `gap` on all test subjects, with its 95% interval from `low` to `high`; and the gap at
+        each site. Sites are the interval's units, as subjects' own distances never leave them.
+    """
+    from scipy.special import stdtrit
+
+    sites = {name: site for name, site in result.sites.items() if site.scores.get(against)}
+    scores = pd.DataFrame({name: site.scores for name, site in sites.items()})
+    by_site = 100 * (scores.loc[names] / scores.loc[against] - 1)
+    shares = scores.loc[against] * [site.subjects.test for site in sites.values()]
+    shares /= shares.sum()
+    gap, n = by_site @ shares, len(sites)
+    # The variance of a ratio of totals under cluster sampling.
+    squares = by_site.sub(gap, axis=0) ** 2 @ shares**2
+    half = stdtrit(n - 1, 0.975) * np.sqrt(squares * n / (n - 1)) if n > 1 else np.nan
+    gaps = pd.DataFrame({"gap": gap, "low": gap - half, "high": gap + half})
+    return gaps.rename_axis("template").reset_index(), by_site
+
+
+def strengths(matrix: np.ndarray) -> np.ndarray:
+    """The sum of each region's positive edges. Negative ones would cancel them."""
+    return matrix.clip(min=0).sum(axis=1, dtype=float)
+
+
 def hubs(result: Result) -> pd.DataFrame:
-    """Regions by strength, with how many sites' templates also rank each in their top fifth."""
-    top = -(-len(result.regions) // 5)
-    own = [result.templates[name].sum(axis=1) for name in result.sites if name in result.templates]
-    table = pd.DataFrame(
-        {
-            "region": result.regions,
-            "lobe": [lobe_of(region) or "" for region in result.regions],
-            "strength": result.template.sum(axis=1, dtype=float),
-            "sites where it is in the top fifth": sum(s >= np.sort(s)[-top] for s in own),
-        }
-    )
+    """Regions by strength, and how many sites' own templates also rank each in their top fifth."""
+    table = pd.DataFrame({"region": result.regions})
+    table["lobe"] = [lobe_of(region) or "" for region in result.regions]
+    if result.region_groups:
+        table["network"] = result.region_groups
+    table["strength"] = strengths(result.template)
+    if result.signed:
+        table["negative strength"] = strengths(-result.template)
+    if own := [strengths(template) for template in own_templates(result).values()]:
+        top = -(-len(result.regions) // 5)
+        table["sites where it is in the top fifth"] = sum(s >= np.sort(s)[-top] for s in own)
     return table.sort_values("strength", ascending=False, ignore_index=True)
 
 

@@ -1,25 +1,39 @@
 """How every figure looks. Colour is never the only thing that tells two marks apart."""
 
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-# Okabe and Ito's colours, and two maps that also hold up under colour blindness.
-BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#666666"
+# Okabe and Ito's colours, and two maps that also hold up under colour blindness. In both, darker
+# is stronger, so that what matters stands out on white paper.
+BLUE, VERMILION, GREY, PALE = "#0072B2", "#D55E00", "#666666", "#e5e5e5"
 COLOURS = (BLUE, "#E69F00", "#009E73", VERMILION, "#CC79A7", "#56B4E9", "#000000")
-SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
+SEQUENTIAL, DIVERGING = "YlOrRd", "RdBu_r"
+# The usual widths of journals, in inches: 89 and 183 mm.
+ONE_COLUMN, TWO_COLUMNS = 3.5, 7.2
+DPI = 300
 _SETTINGS: dict[Any, Any] = {
-    "font.size": 9,
-    "axes.titlesize": 10,
+    "font.size": 7,
+    "axes.titlesize": 8,
+    "axes.linewidth": 0.6,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    # A title at a stated height is drawn without measuring everything around it.
+    "axes.titley": 1.0,
+    "axes.titlepad": 3,
     "legend.frameon": False,
+    "lines.linewidth": 1,
     # A name with dollar signs stays text, and SVG text stays editable.
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -29,8 +43,9 @@ _SETTINGS: dict[Any, Any] = {
 
 @contextmanager
 def house_style() -> Iterator[None]:
+    """The settings under which figures are both made and saved."""
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", "(?s)Glyph .* missing")
         yield
 
 
@@ -47,3 +62,36 @@ def panels(
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
+
+
+def place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """Axes placed in inches from the top left. A layout engine would measure every name."""
+    across, down = figure.get_size_inches()
+    return figure.add_axes(
+        (left / across, 1 - (top + height) / down, width / across, height / down)
+    )
+
+
+def colour_scale(arrays: Sequence[np.ndarray], signed: bool = False) -> dict[str, Any]:
+    """Matplotlib's `cmap`, `vmin` and `vmax` for these values: from zero, or centred on it."""
+    limit = max(float(np.abs(a[np.isfinite(a)]).max(initial=0)) for a in arrays) or 1.0
+    if signed:
+        return {"cmap": DIVERGING, "vmin": -limit, "vmax": limit}
+    return {"cmap": SEQUENTIAL, "vmin": 0.0, "vmax": limit}
+
+
+def colours(scale: dict[str, Any]) -> ScalarMappable:
+    """What turns values into the colours of a `colour_scale`."""
+    return ScalarMappable(Normalize(scale["vmin"], scale["vmax"]), scale["cmap"])
+
+
+def colour_bar(axes: Axes, scale: dict[str, Any], label: str, ends: Sequence[str] = ()) -> None:
+    """Fill `axes` with an upright bar. `ends` say what its bottom and its top mean."""
+    bar = axes.figure.colorbar(colours(scale), cax=axes, label=label, ticks=MaxNLocator(4))
+    bar.outline.set_linewidth(0.4)
+    axes.tick_params(length=2, width=0.4, pad=1.5, labelsize=6)
+    for text, height, side in zip(ends, (0, 1), ("top", "bottom"), strict=False):
+        offset = (0, 4 if height else -4)
+        placing: dict[str, Any] = {"ha": "center", "va": side, "size": 6}
+        lines = textwrap.fill(text, 16, max_lines=3, placeholder="…")
+        axes.annotate(lines, (1.5, height), offset, "axes fraction", "offset points", **placing)

@@ -1,0 +1,99 @@
+"""A user's own atlas: labels on fsaverage, or a table of coordinates."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from augfedcbt.data.readers.sheets import read_sheets
+from augfedcbt.errors import InputError
+from augfedcbt.files import reading
+from augfedcbt.report.regions import side_and_words
+
+# fsaverage5, fsaverage6 and fsaverage. Each begins with the vertices of the one before.
+_MESH_SIZES = (10242, 40962, 163842)
+
+
+def holds_labels(path: Path) -> bool:
+    """Whether a file is named as labels on a surface, and not as a table."""
+    return path.name.lower().endswith((".annot", ".gii", ".gii.gz"))
+
+
+def read_labels(path: Path, n_vertices: int) -> tuple[list[str], np.ndarray]:
+    """One hemisphere's labels, on a mesh that has `n_vertices` in each hemisphere.
+
+    Returns:
+        Names that start with `lh_` or `rh_`, and for each vertex of both hemispheres a position
+        among them. The last name is empty, and stands for no label.
+    """
+    with reading(path):
+        path.open("rb").close()
+    try:
+        table, keys, structure = _annot(path) if path.suffix == ".annot" else _gifti(path)
+    except Exception as error:  # NiBabel raises this very class, among many.
+        raise InputError(
+            f"{path} is damaged, or is not a FreeSurfer .annot or GIFTI label file. Copy it again."
+        ) from error
+    if keys.shape not in [(size,) for size in _MESH_SIZES]:
+        raise InputError(
+            f"{path} labels {keys.size:,} vertices, so it is not on fsaverage, fsaverage5 or "
+            "fsaverage6. Give the atlas's fsaverage version, or a table of coordinates."
+        )
+    clues = (structure.removeprefix("Cortex"), path.name, *table.values())
+    side = next(filter(None, (side_and_words(clue)[0] for clue in clues)), None)
+    if side is None:
+        raise InputError(f"{path} does not say its hemisphere. Start its name with lh. or rh.")
+    places = {key: place for place, key in enumerate(table)}
+    own, other = [places.get(key, -1) for key in keys[:n_vertices]], [-1] * n_vertices
+    names = [f"{side}_{name}" for name in table.values()]
+    return [*names, ""], np.array(own + other if side == "lh" else other + own)
+
+
+def _annot(path: Path) -> tuple[dict[int, str], np.ndarray, str]:
+    from nibabel.freesurfer import read_annot
+
+    # A file of another kind declares any number of vertices, which would be allocated.
+    if (declared := np.fromfile(path, ">i4", 1)[0]) > path.stat().st_size // 8 or declared < 1:
+        raise ValueError("more vertices than bytes")
+    keys, _, names = read_annot(path)
+    return dict(enumerate(name.decode() for name in names)), keys, ""
+
+
+def _gifti(path: Path) -> tuple[dict[int, str], np.ndarray, str]:
+    from nibabel.gifti import GiftiImage
+
+    image = GiftiImage.from_filename(path)
+    if image is None or not image.labeltable.labels:
+        raise ValueError("no labels")
+    structure = image.meta.get("AnatomicalStructurePrimary", "")
+    return image.labeltable.get_labels_as_dict(), image.darrays[0].data.ravel(), structure
+
+
+def read_coordinates(path: Path, regions: Sequence[str]) -> tuple[list[list[str]], np.ndarray]:
+    """A table with columns x, y and z (or R, A and S), in MNI millimetres.
+
+    Returns:
+        The columns that may name its rows, and its (rows, 3) points. A table of coordinates
+        alone, with a row for each of `regions`, is taken to be in their order.
+    """
+    sheet = read_sheets(path)[0]
+    grid = sheet.grid()
+    header = [cell.lower() for cell in grid[0]]
+    axes = next((axes for axes in ("xyz", "ras") if set(axes) <= set(header)), None)
+    if axes is None or len(grid) < 2:
+        raise InputError(
+            f"{path} needs rows under columns x, y and z, but has {', '.join(grid[0][:6])}. "
+            "Give a table of region names and MNI coordinates, a .annot or a .label.gii file."
+        )
+    rows = np.arange(1, len(grid))
+    points = sheet.numbers(grid[1:, [header.index(axis) for axis in axes]], rows[:, None])
+    if (odd := ~(np.abs(points) < 125).all(axis=1)).any():
+        raise InputError(
+            f"{sheet.place(rows[odd][0])} is outside the brain. Give MNI millimetres, not voxels."
+        )
+    columns = [list(grid[1:, place]) for place, name in enumerate(header) if name not in set(axes)]
+    if not columns and len(points) != len(regions):
+        raise InputError(
+            f"{path} has {len(points)} rows for {len(regions)} regions. Add a column of names."
+        )
+    return columns or [list(regions)], points

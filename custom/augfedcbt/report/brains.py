@@ -1,0 +1,201 @@
+"""Regional values on the cortex, and edges in a glass brain."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from contourpy import contour_generator
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.figure import Figure
+from matplotlib.path import Path
+from scipy.ndimage import find_objects, gaussian_filter
+
+from augfedcbt.report.geometry import GLASS_REACH, GLASS_VIEWS, Geometry, fsaverage
+from augfedcbt.report.style import (
+    GREY,
+    TWO_COLUMNS,
+    colour_bar,
+    colour_scale,
+    colours,
+    house_style,
+    place,
+)
+
+_VIEWS = ("left lateral", "left medial", "right medial", "right lateral")
+_BAR, _TITLE, _CAPTIONS = 0.95, 0.18, 0.16
+_BLUR, _MARGIN = 1.6, 6
+# The part of each glass view that a brain fills, with its cerebellum: left, right, bottom, top.
+_GLASS_WINDOWS = ((-76, 110, -100, 84), (-78, 78, -100, 84), (-78, 78, -109, 75))
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Values and their key.
+
+    Attributes:
+        values: (R,) for regions, or (R, R) for edges. NaN is not drawn.
+        label: What the values are, with their unit.
+        scale: A `colour_scale`. By default, from the least value to the greatest.
+        ends: What the bottom and the top of the scale mean, such as "thinner in autism".
+        marked: (R,) whether each region gets a heavy outline.
+    """
+
+    values: np.ndarray
+    label: str
+    scale: dict[str, Any] | None = None
+    ends: Sequence[str] = ()
+    title: str = ""
+    marked: np.ndarray | None = None
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        least, most = np.nanmin(self.values), np.nanmax(self.values)
+        spanning = {"vmin": least, "vmax": most} if least < most else {}
+        return self.scale or colour_scale([self.values]) | spanning
+
+
+@house_style()
+def on_cortex(geometry: Geometry, *rows: Shown) -> Figure | None:
+    """Each row's regional values in lateral and medial views.
+
+    Returns:
+        The figure; with coordinates alone, a dot for each region in a glass brain; or None if
+        no region has a place, for which `geometry.notes` has the reason.
+    """
+    if not geometry.placed.any():
+        return None
+    views = _views(geometry) if geometry.on_surface else []
+    height = {4: 1.12, 2: 1.6, 0: 2.1}[len(views)]
+    width = 4.5 + _BAR if len(views) == 2 else TWO_COLUMNS
+    figure = Figure((width, len(rows) * (height + _TITLE) + _CAPTIONS))
+    for number, row in enumerate(rows):
+        top = number * (height + _TITLE) + _TITLE
+        axes = place(figure, 0, top, width - _BAR, height)
+        axes.set_axis_off()
+        axes.set_title(row.title, loc="left", x=0.01, weight="bold")
+        last = number == len(rows) - 1
+        if views:
+            _paint(axes, geometry, views, row, last)
+        else:
+            _dots(axes, geometry, row, last)
+        bar = place(figure, width - _BAR + 0.3, top + 0.2 * height, 0.08, 0.6 * height)
+        colour_bar(bar, row.limits, row.label, row.ends)
+    return figure
+
+
+@house_style()
+def in_glass(geometry: Geometry, edges: Shown, pairs: np.ndarray) -> Figure | None:
+    """The (n, 2) `pairs` of regions as lines, strongest last. None if no region has a place."""
+    if not geometry.placed.any():
+        return None
+    pairs = pairs[geometry.placed[pairs].all(axis=1)]
+    weights, height = edges.values[tuple(pairs.T)], 2.3
+    figure = Figure((TWO_COLUMNS, height + _CAPTIONS))
+    axes = place(figure, 0, 0, TWO_COLUMNS - _BAR, height)
+    axes.set_axis_off()
+    degrees = np.bincount(pairs.ravel(), minlength=len(geometry.regions))
+    sizes = 1 + 22 * degrees / max(degrees.max(), 1)
+    fills, dots = colours(edges.limits).to_rgba(weights), np.where(degrees, "black", GREY)
+    for points in _glass(axes, geometry, captions=True):
+        axes.add_collection(
+            LineCollection(list(points[pairs]), colors=fills, lw=line_widths(weights))
+        )
+        axes.scatter(points[:, 0], points[:, 1], s=sizes, c=dots, linewidths=0, zorder=3)
+    bar = place(figure, TWO_COLUMNS - _BAR + 0.3, 0.25 * height, 0.08, 0.5 * height)
+    colour_bar(bar, edges.limits, edges.label, edges.ends)
+    return figure
+
+
+def line_widths(weights: np.ndarray) -> np.ndarray:
+    """In points, growing with the size of each weight."""
+    sizes = np.abs(weights)
+    return 0.4 + 1.4 * (sizes - sizes.min()) / (np.ptp(sizes) or 1) if len(sizes) else sizes
+
+
+def _views(geometry: Geometry) -> list[int]:
+    """The views of the hemispheres that have any region."""
+    sides = [(side >= 0).any() for side in np.split(geometry.labels, 2)]
+    return [view for view in range(len(_VIEWS)) if sides[view // 2]]
+
+
+def _paint(axes: Axes, geometry: Geometry, views: list[int], row: Shown, captions: bool) -> None:
+    shadow = fsaverage()["shadow"]
+    height, step = len(shadow), shadow.shape[1] // len(_VIEWS)
+    left, right = views[0] * step, (views[-1] + 1) * step
+    outlines = _outlines(geometry)
+    drawn = [region for region in outlines if np.isfinite(row.values[region])]
+    fills = colours(row.limits).to_rgba(row.values[drawn])
+    axes.add_collection(PathCollection([_outline(shadow > 0, 0.6)], fc="#c8c8c8", ec=GREY, lw=0.4))
+    axes.add_collection(
+        PathCollection([outlines[region] for region in drawn], fc=fills, ec="#555555", lw=0.2)
+    )
+    if row.marked is not None:
+        marked = [outlines[region] for region in drawn if row.marked[region]]
+        axes.add_collection(PathCollection(marked, fc="none", ec="black", lw=1.1, zorder=3))
+    extent = (left - 0.5, right - 0.5, height - 0.5, -0.5)
+    _shade(axes, 6 * (shadow[:, left:right] // 16), extent)
+    axes.set(xlim=extent[:2], ylim=extent[2:])
+    for view in views if captions else ():
+        axes.text((view + 0.5) * step, height + 4, _VIEWS[view], ha="center", va="top", color=GREY)
+
+
+@lru_cache(maxsize=1)
+def _outlines(geometry: Geometry) -> dict[int, Path]:
+    """The border of each region that can be seen, in the pixels of the four views."""
+    seen = fsaverage()["seen"]
+    image = np.where(seen < 0, 0, geometry.labels[seen] + 1)
+    boxes = {region: box for region, box in enumerate(find_objects(image)) if box}
+    return {
+        region: _outline(image[box] == region + 1, _BLUR, (box[1].start, box[0].start))
+        for region, box in boxes.items()
+    }
+
+
+def _outline(mask: np.ndarray, blur: float, corner: tuple[int, int] = (0, 0)) -> Path:
+    """A smooth border: the mesh's own is a saw, as each vertex has one label."""
+    smooth = gaussian_filter(np.pad(mask, _MARGIN).astype(np.float32), blur)
+    loops: Any = contour_generator(z=smooth).lines(0.47)
+    shift = np.array(corner) - _MARGIN
+    return Path.make_compound_path(
+        *(Path(np.vstack([loop[:-1:2], loop[:1]]) + shift, closed=True) for loop in loops)
+    )
+
+
+def _shade(axes: Axes, darkness: np.ndarray, extent: tuple[float, float, float, float]) -> None:
+    """Lay black over the axes, as opaque as `darkness` out of 255."""
+    black = np.zeros((*darkness.shape, 4), dtype=np.uint8)
+    black[..., 3] = darkness
+    axes.imshow(black, extent=extent, interpolation="none", zorder=1.5)
+
+
+def _dots(axes: Axes, geometry: Geometry, row: Shown, captions: bool) -> None:
+    drawn = np.flatnonzero(geometry.placed & np.isfinite(row.values))
+    drawn = drawn[np.argsort(np.abs(row.values[drawn]))]
+    marked = np.zeros(len(drawn), bool) if row.marked is None else row.marked[drawn]
+    looks = {
+        "s": min(40, 3500 / geometry.placed.sum()),
+        "c": colours(row.limits).to_rgba(row.values[drawn]),
+        "linewidths": np.where(marked, 1.1, 0.2),
+    }
+    for points in _glass(axes, geometry, captions):
+        axes.scatter(*points[drawn].T, edgecolors="black", zorder=3, **looks)
+
+
+def _glass(axes: Axes, geometry: Geometry, captions: bool) -> Iterator[np.ndarray]:
+    """Draw the empty views side by side, and yield the regions' (R, 2) points in each."""
+    start = 0
+    views = zip(GLASS_VIEWS.items(), fsaverage()["glass"], _GLASS_WINDOWS, strict=True)
+    for (name, directions), darkness, (left, right, bottom, top) in views:
+        x, y = start - left, -bottom
+        extent = (x - GLASS_REACH, x + GLASS_REACH, y - GLASS_REACH, y + GLASS_REACH)
+        _shade(axes, np.where(darkness, 6 + 7 * (darkness // 32), 0), extent)
+        if captions:
+            axes.text(start + (right - left) / 2, 0, name, ha="center", va="top", color=GREY)
+        for side, offset in {"L": -68, "R": 68}.items() if directions[0][0] else ():
+            axes.text(x + offset, top - bottom - 14, side, ha="center", color=GREY)
+        start += right - left
+        axes.set(xlim=(0, start), ylim=(0, top - bottom))
+        yield geometry.positions @ np.transpose(directions) + (x, y)

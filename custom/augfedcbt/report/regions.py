@@ -1,0 +1,122 @@
+"""How regions are named, ordered and grouped for a reader."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+
+from augfedcbt.data.atlases import (
+    DESIKAN_KILLIANY,
+    LOBES,
+    hemisphere_of,
+    lobe_of,
+    without_hemisphere,
+)
+
+_SIDES = {"lh": "L", "rh": "R", "": ""}
+_SIDE_WORDS = {"lh": "lh", "l": "lh", "left": "lh", "rh": "rh", "r": "rh", "right": "rh"}
+_FIRST_WORDS = re.compile(
+    "(anterior|caudal|frontal|inferior|isthmus|lateral|medial|middle|pars|posterior|rostral"
+    "|superior|temporal|transverse)(?=.)"
+)
+_LONGEST_NAME = 32
+
+
+def readable(region: str) -> str:
+    """`rh_caudalmiddlefrontal` as `R caudal middle frontal`. An unknown name is left alone."""
+    if schaefer := re.fullmatch(r"(?:[lr]h_)?\d+Networks_([LR])H_(.+)", region):
+        return f"{schaefer[1]} {schaefer[2].replace('_', ' ')}"
+    if lobe_of(region) is None:
+        return region
+    name = without_hemisphere(region)
+    if name in DESIKAN_KILLIANY:
+        name = "banks of the STS" if name == "bankssts" else _FIRST_WORDS.sub(r"\1 ", name)
+    return f"{_SIDES[hemisphere_of(region)]} {name.replace('_', ' ')}".strip()
+
+
+def short(name: str, longest: int = _LONGEST_NAME) -> str:
+    """A name on one line, cut to fit a figure."""
+    line = " ".join(name.split())
+    return line if len(line) <= longest else f"{line[: longest - 1]}…"
+
+
+def side_and_words(name: str) -> tuple[str, tuple[str, ...]]:
+    """`lh`, `rh` or nothing, and the other words: alike for `ctx-lh-cuneus` and `L_cuneus`."""
+    words = re.findall(r"[^\W_]+", name.lower().replace("&", " and "))
+    sides = [_SIDE_WORDS[word] for word in words if word in _SIDE_WORDS]
+    rest = tuple(word for word in words if word not in _SIDE_WORDS and word not in ("ctx", "roi"))
+    return sides[0] if sides else "", rest
+
+
+class Group(NamedTuple):
+    side: str
+    kind: str
+    start: int
+    stop: int
+
+
+class Regions:
+    """The order in which regions are drawn: by hemisphere, then by network or lobe if known.
+
+    Attributes:
+        order: For each place in that order, the region's position in the given names.
+        names: Readable names, in that order.
+        kinds: The networks or lobes.
+        groups: The runs of places that share a hemisphere and a kind.
+    """
+
+    def __init__(self, names: Sequence[str], networks: Sequence[str] = ()) -> None:
+        kinds = list(networks) or [lobe_of(name) or "" for name in names]
+        if 2 * kinds.count("") > len(kinds):
+            kinds = [""] * len(kinds)
+        else:
+            kinds = [kind or "other" for kind in kinds]
+        self.kinds = sorted(dict.fromkeys(kinds), key=_lobes_first)
+        sides = [side_and_words(name)[0] for name in names]
+        keys = [(side, self.kinds.index(kind)) for side, kind in zip(sides, kinds, strict=True)]
+        self.order = sorted(range(len(names)), key=keys.__getitem__)
+        self.names = [short(readable(names[i])) for i in self.order]
+        self.groups: list[Group] = []
+        for (side, kind), members in groupby(sorted(keys)):
+            start = self.groups[-1].stop if self.groups else 0
+            self.groups.append(Group(side, self.kinds[kind], start, start + len(list(members))))
+
+    def arranged(self, matrix: np.ndarray) -> np.ndarray:
+        """An (R, R) matrix in the drawing order."""
+        return matrix[np.ix_(self.order, self.order)]
+
+    def draw(self, axes: Axes, matrix: np.ndarray, **scale: Any) -> AxesImage:
+        """Show an (R, R) matrix in a `colour_scale`, with lines between the groups."""
+        image = axes.imshow(self.arranged(matrix), interpolation="none", **scale)
+        borders = [group.start - 0.5 for group in self.groups[1:]]
+        for lines in (axes.hlines, axes.vlines):
+            lines(borders, -0.5, len(matrix) - 0.5, color="#333333", linewidth=0.3)
+        axes.set_axis_off()
+        return image
+
+    def name_groups(self, axes: Axes, right: bool = False) -> None:
+        """Name the groups beside a matrix, each where there is room for it."""
+        inches = axes.get_position().height * axes.figure.bbox.height / axes.figure.dpi
+        line, free = 0.09 * len(self.names) / inches, -np.inf
+        both = len({group.side for group in self.groups}) > 1
+        for side, kind, start, stop in self.groups:
+            if (middle := (start + stop - 1) / 2) >= free:
+                free = middle + line
+                axes.annotate(
+                    short(f"{_SIDES[side] if both else ''} {kind}", 16),
+                    (int(right), middle),
+                    (3 if right else -3, 0),
+                    axes.get_yaxis_transform(),
+                    "offset points",
+                    ha="left" if right else "right",
+                    va="center",
+                    fontsize=6,
+                )
+
+
+def _lobes_first(kind: str) -> int:
+    return list(LOBES).index(kind) if kind in LOBES else len(LOBES)
