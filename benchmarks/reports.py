@@ -3,7 +3,7 @@
     python benchmarks/reports.py EARLIER/custom FOLDER
 
 The earlier code makes the three results in FOLDER, unless they are there. Each report is written by
-a new process, whose time includes importing Matplotlib, pandas and SciPy.
+a new process. Its time is given without, and then with, the import of Matplotlib and pandas.
 """
 
 import os
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,8 +44,11 @@ def report(folder):
     result = load_result(folder)
     with TemporaryDirectory() as out:
         start = time.process_time()
+        import_module("augfedcbt.report.run")
+        imported = time.process_time()
         page = result.report(out)
-        print(time.process_time() - start, page.stat().st_size / 1e6)
+        end = time.process_time()
+        print(end - imported, end - start, page.stat().st_size / 1e6)
         shutil.copy(page, folder.with_suffix(".html"))
 
 
@@ -62,11 +66,9 @@ def main(earlier, folder):
             under(code, "report", folder / case)
             for code in (earlier, Path(__file__).parents[1] / "custom")
         )
-        print(
-            f"{case}: {now[0]:.1f} s against {before[0]:.1f} s ({now[0] / before[0]:.2f}); "
-            f"the page is {now[1]:.1f} MB against {before[1]:.1f} MB",
-            flush=True,
-        )
+        print(case, flush=True)
+        for name, new, old in zip(("seconds", "with imports", "MB"), now, before, strict=True):
+            print(f"  {name}: {new:.1f} against {old:.1f} ({new / old:.2f})", flush=True)
 
 
 if __name__ == "__main__":

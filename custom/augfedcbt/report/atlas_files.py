@@ -1,11 +1,13 @@
-"""A user's own atlas: labels on fsaverage, or a table of coordinates."""
+"""A user's own atlas: labels on fsaverage, or a table of coordinates.
+
+Most reports have none, so each reader imports its library only when it is called.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from augfedcbt.data.readers.sheets import read_sheets
 from augfedcbt.errors import InputError
 from augfedcbt.files import reading
 from augfedcbt.report.regions import side_and_words
@@ -76,6 +78,8 @@ def read_coordinates(path: Path, regions: Sequence[str]) -> tuple[list[list[str]
         The columns that may name its rows, and its (rows, 3) points. A table of coordinates
         alone, with a row for each of `regions`, is taken to be in their order.
     """
+    from augfedcbt.data.readers.sheets import read_sheets
+
     sheet = read_sheets(path)[0]
     grid = sheet.grid()
     header = [cell.lower() for cell in grid[0]]

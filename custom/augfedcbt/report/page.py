@@ -11,6 +11,7 @@ from typing import Any
 
 import jinja2
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -103,8 +104,11 @@ class Report:
 @house_style()
 def _save_figure(figure: Figure, folder: Path, name: str) -> str:
     """Write a figure's files, and return the address that embeds it in the page."""
-    png, drawing = folder / f"{name}.png", io.StringIO()
-    figure.savefig(png, dpi=DPI, pil_kwargs={"compress_level": 2})
+    figure.set_dpi(DPI)
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()
+    # Journals ask for no transparency, and it would be a quarter more to compress.
+    picture, drawing = Image.frombytes("RGB", size, pixels, "raw", "RGBX"), io.StringIO()
+    picture.save(folder / f"{name}.png", dpi=(DPI, DPI), compress_level=2)
     figure.set_layout_engine("none")
     figure.savefig(drawing, format="svg", metadata={"Date": None})
     svg = _NOT_IN_XML.sub("\ufffd", drawing.getvalue()).encode()
@@ -112,8 +116,7 @@ def _save_figure(figure: Figure, folder: Path, name: str) -> str:
     if len(svg) <= _LARGEST_SVG:
         return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
     preview = io.BytesIO()
-    with Image.open(png) as image:
-        image.reduce(2).convert("RGB").save(preview, "jpeg", quality=85, subsampling=0)
+    picture.reduce(2).save(preview, "jpeg", quality=85, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(preview.getvalue()).decode()
 
 
