@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from augfedcbt.models import kernels
 from augfedcbt.models.layer import CompleteGraphConv
-from augfedcbt.models.tiling import tiling
+from augfedcbt.models.tiling import Tiling
 
 # About half a millisecond of work: less does not pay for starting a thread.
 _PRODUCTS_PER_THREAD = 12_000_000
@@ -79,8 +79,8 @@ class _Convolutions(torch.autograd.Function):
 class _LayerPass:
     """One convolution and its ReLU on one batch, with what the way back needs.
 
-    An input feature that the previous ReLU holds at zero throughout the batch sends no message, and
-    that ReLU would discard its gradient, so its channels are left out. A quarter usually are.
+    The gradient of the input is incomplete where the input is zero, as there the previous ReLU
+    discards it.
     """
 
     def __init__(
@@ -97,8 +97,8 @@ class _LayerPass:
         n_views = edge_weight.shape[1]
         if edges.shape != (batch, n_regions * (n_regions + 1) // 2 * n_views):
             raise ValueError(f"edges {edges.shape} do not fit features {x.shape}.")
-        self.edges, self.x, self.edge_weight, self.root_weight = edges, x, edge_weight, root_weight
-        self.tiling = tiling(tuple(np.asarray(x.any(axis=(0, 1))).tolist()), len(bias), n_views)
+        self.edges, self.x, self.n_views, self.root_weight = edges, x, n_views, root_weight
+        self.tiling = Tiling(x, len(bias), n_views)
         self.coefficients = self.tiling.gather(edge_weight, edge_bias)
         worthwhile = batch * n_regions**2 * self.coefficients.size // _PRODUCTS_PER_THREAD
         self.threads = max(1, min(threads, batch, worthwhile))
@@ -108,18 +108,18 @@ class _LayerPass:
 
     def backward(self, d_out: np.ndarray) -> tuple[np.ndarray, ...]:
         """The gradients of the input and of the four parameters."""
-        d_linear = np.where(self.out <= 0, 0, d_out)
+        d_linear = d_out * (self.out != 0)
         d_x = d_linear @ self.root_weight
         # One gradient for each subject, summed in order, so threads cannot change the result.
         d_tiles = np.zeros((len(d_x), *self.coefficients.shape), dtype=np.float32)
         self._run(kernels.backward, d_linear / d_x.shape[1], d_x, d_tiles)
-        d_edge_network = self.tiling.scatter(d_tiles.sum(axis=0), self.edge_weight)
+        d_edge_network = self.tiling.scatter(d_tiles.sum(axis=0))
         d_root = (d_linear.mT @ self.x).sum(axis=0)
         return d_x, *d_edge_network, d_root, d_linear.sum(axis=0).sum(axis=0)
 
     def _run(self, kernel: Callable[..., None], *arrays: np.ndarray) -> None:
         """Call a kernel with the subjects shared out among threads."""
-        batch, views = len(self.x), (0,) * self.edge_weight.shape[1]
+        batch, views = len(self.x), (0,) * self.n_views
 
         def run_part(start: int, stop: int) -> None:
             parts = (array[start:stop] for array in (self.edges, self.x, *arrays))

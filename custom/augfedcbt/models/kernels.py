@@ -2,7 +2,8 @@
 
 The in x out channels are taken a tile at a time: a few inputs by a few outputs, LANES in all. A
 tile's coefficients stay in registers while the kernel sweeps every unordered pair of regions once,
-and the backward pass recomputes activations.
+and the backward pass recomputes activations. A region is silent for a tile if ReLU has made all the
+tile's inputs zero there, and a pair of silent regions is skipped.
 
 Shapes: `edges` (batch, pairs * views), the upper triangle with its diagonal, row by row; `sources`
 (input groups, LANES) and `targets` (output groups, LANES), each lane's input and output feature;
@@ -64,18 +65,28 @@ def _collect(lanes: np.ndarray, columns: np.ndarray, features: np.ndarray) -> No
 
 
 @compiled
-def _sweep(pairs: np.ndarray, bank: Any, inputs: np.ndarray, sums: np.ndarray) -> None:
+def _silent_regions(lanes: np.ndarray, silent: np.ndarray) -> None:
+    for region in range(len(silent)):
+        silent[region] = simd.is_zero(load(lanes, region * LANES))
+
+
+@compiled
+def _sweep(
+    pairs: np.ndarray, bank: Any, inputs: np.ndarray, silent: np.ndarray, sums: np.ndarray
+) -> None:
     """Add one tile's messages, both ways along each pair, to `sums`."""
     edge, end, n_views = 0, len(inputs), len(bank) - 1
     for i in range(0, end, LANES):
-        input_i = load(inputs, i)
+        input_i, silent_i = load(inputs, i), silent[np.uint64(i // LANES)]
         sum_i = fma(simd.relu(simd.affine(pairs, edge, bank)), input_i, load(sums, i))
-        edge += n_views
         for j in range(i + LANES, end, LANES):
+            edge += n_views
+            if silent_i and silent[np.uint64(j // LANES)]:
+                continue
             weight = simd.relu(simd.affine(pairs, edge, bank))
             sum_i = fma(weight, load(inputs, j), sum_i)
             store(sums, j, fma(weight, input_i, load(sums, j)))
-            edge += n_views
+        edge += n_views
         store(sums, i, sum_i)
 
 
@@ -85,6 +96,7 @@ def _sweep_back(
     bank: Any,
     d_bank: Any,
     inputs: np.ndarray,
+    silent: np.ndarray,
     upstream: np.ndarray,
     sums: np.ndarray,
 ) -> Any:
@@ -92,12 +104,15 @@ def _sweep_back(
     edge, end, n_views = 0, len(inputs), len(bank) - 1
     for i in range(0, end, LANES):
         input_i, upstream_i = load(inputs, i), load(upstream, i)
+        silent_i = silent[np.uint64(i // LANES)]
         linear = simd.affine(pairs, edge, bank)
         d_linear = simd.where_positive(linear, simd.multiply(input_i, upstream_i))
         d_bank = simd.add_affine_gradient(pairs, edge, d_bank, d_linear)
         sum_i = fma(simd.relu(linear), upstream_i, load(sums, i))
-        edge += n_views
         for j in range(i + LANES, end, LANES):
+            edge += n_views
+            if silent_i and silent[np.uint64(j // LANES)]:
+                continue
             linear = simd.affine(pairs, edge, bank)
             weight, upstream_j = simd.relu(linear), load(upstream, j)
             d_weight = fma(input_i, upstream_j, simd.multiply(load(inputs, j), upstream_i))
@@ -105,7 +120,7 @@ def _sweep_back(
             d_bank = simd.add_affine_gradient(pairs, edge, d_bank, d_linear)
             sum_i = fma(weight, upstream_j, sum_i)
             store(sums, j, fma(weight, upstream_i, load(sums, j)))
-            edge += n_views
+        edge += n_views
         store(sums, i, sum_i)
     return d_bank
 
@@ -122,12 +137,14 @@ def forward(
 ) -> None:
     """out[j, o] += the sum over i and c of x[i, c] * relu(affine(edge ij))[c, o]."""
     inputs, sums = _lane_rows(1, x.shape[1])[0], _lane_rows(len(targets), x.shape[1])
+    silent = np.empty(x.shape[1], dtype=np.bool_)
     for subject in range(len(x)):
         for source in range(len(sources)):
             _spread(x[subject], sources[source], inputs)
+            _silent_regions(inputs, silent)
             for target in range(len(targets)):
                 bank = simd.load_bank(coefficients[source, target], 0, views)
-                _sweep(edges[subject], bank, inputs, sums[target])
+                _sweep(edges[subject], bank, inputs, silent, sums[target])
         for target in range(len(targets)):
             _collect(sums[target], targets[target], out[subject])
 
@@ -147,16 +164,20 @@ def backward(
     """Add the gradients of `forward` to `d_x` and to each subject's own `d_coefficients`."""
     rows = _lane_rows(2 + len(targets), x.shape[1])
     inputs, sums, upstream = rows[0], rows[1], rows[2:]
+    silent = np.empty(x.shape[1], dtype=np.bool_)
     for subject in range(len(x)):
         for target in range(len(targets)):
             _spread(d_out[subject], targets[target], upstream[target])
         for source in range(len(sources)):
             _spread(x[subject], sources[source], inputs)
+            _silent_regions(inputs, silent)
             for target in range(len(targets)):
                 d_tile = d_coefficients[subject, source, target]
                 bank = simd.load_bank(coefficients[source, target], 0, views)
                 d_bank = simd.load_bank(d_tile, 0, views)
-                d_bank = _sweep_back(edges[subject], bank, d_bank, inputs, upstream[target], sums)
+                d_bank = _sweep_back(
+                    edges[subject], bank, d_bank, inputs, silent, upstream[target], sums
+                )
                 simd.store_bank(d_tile, 0, d_bank)
             _collect(sums, sources[source], d_x[subject])
 

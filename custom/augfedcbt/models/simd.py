@@ -130,6 +130,17 @@ def where_positive(_: Any, gate: Any, a: Any) -> Any:
     return vector(gate, a), _emits(body)
 
 
+@intrinsic
+def is_zero(_: Any, a: Any) -> Any:
+    """Whether every lane is zero."""
+
+    def body(emit: _Emitter, a: Any) -> Any:
+        bits = emit.builder.bitcast(emit.builder.fcmp_unordered("!=", a, _ZERO), ir.IntType(LANES))
+        return emit.builder.icmp_unsigned("==", bits, bits.type(0))
+
+    return types.boolean(a), _emits(body)
+
+
 # A bank is a tuple of V + 1 vectors, one for each view and then the bias. Its length is part of
 # its type, so loops over views unroll and the bank stays in registers.
 
