@@ -128,6 +128,14 @@ def test_features_that_relu_holds_at_zero_are_not_missed(silent):
     assert_agrees_with_nnconv(model, torch.from_numpy(random_networks(2, 9)))
 
 
+def test_features_that_are_zero_at_half_the_regions_are_not_missed():
+    model, networks = lively(6, (12, 16, 3)), torch.from_numpy(random_networks(2, 12))
+    with torch.no_grad():
+        first = model.conv1(torch.ones(2, 12, 1), networks).flatten(0, 1)
+        model.conv1.bias -= first.quantile(0.5, dim=0) + 1e-3
+    assert_agrees_with_nnconv(model, networks)
+
+
 def test_a_seed_gives_the_start_that_it_gives_nnconv():
     torch.manual_seed(0)
     ours = layer.CompleteGraphConv(3, 5, n_views=2)
@@ -178,13 +186,14 @@ def test_a_wrong_shape_is_named():
         augfedcbt.DGN()(torch.zeros(2, 8, 8, 5))
 
 
-def test_threads_change_no_bit():
+def test_threads_change_no_bit(monkeypatch):
+    monkeypatch.setattr("augfedcbt.models.fused._PRODUCTS_PER_THREAD", 1)
     networks, gradients = torch.from_numpy(random_networks(8, 35)), []
     for threads in (1, 3):
         model = lively(6, (36, 24, 5))
         model.threads = threads
         model(networks).sum().backward()
-        gradients.append(model.conv2.nn[0].weight.grad)
+        gradients.append(torch.cat([weight.grad.flatten() for weight in model.parameters()]))
     assert torch.equal(*gradients)
 
 

@@ -14,8 +14,8 @@ from augfedcbt.models import kernels
 from augfedcbt.models.layer import CompleteGraphConv
 from augfedcbt.models.tiling import Tiling
 
-# About half a millisecond of work: less does not pay for starting a thread.
-_PRODUCTS_PER_THREAD = 12_000_000
+# About half a millisecond going forward: less does not pay for starting a thread.
+_PRODUCTS_PER_THREAD = 40_000_000
 
 
 def pack_edges(networks: Tensor) -> np.ndarray | None:

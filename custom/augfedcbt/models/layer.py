@@ -37,7 +37,8 @@ class CompleteGraphConv(nn.Module):
 
     def coefficients(self) -> tuple[Tensor, ...]:
         """W, c, Theta and b."""
-        return *self.nn.parameters(), self.lin.weight, self.bias
+        edge, _ = self.nn
+        return edge.weight, edge.bias, self.lin.weight, self.bias
 
     def parameter_blocks(self) -> list[Block]:
         """Each matrix with its bias, and the axes that the pair really has."""
