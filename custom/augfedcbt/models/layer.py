@@ -1,5 +1,7 @@
 """NNConv on complete graphs, without a stored weight matrix for every edge."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -37,7 +39,7 @@ class CompleteGraphConv(nn.Module):
 
     def coefficients(self) -> tuple[Tensor, ...]:
         """W, c, Theta and b."""
-        edge, _ = self.nn
+        edge = cast(nn.Linear, self.nn[0])
         return edge.weight, edge.bias, self.lin.weight, self.bias
 
     def parameter_blocks(self) -> list[Block]:
