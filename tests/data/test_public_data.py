@@ -13,7 +13,8 @@ def test_abide_by_site(shared, tmp_path):
     abide = shared / "abide1"
     options = ["--participants", abide / "phenotipic_combined.csv", "--where", "DX_GROUP=Control"]
     done = command("import", abide, "--hemi=rh", *options, "--split-by=SITE_ID", "--out", tmp_path)
-    assert "50136" in done.stdout
+    assert "Kept 565 of 1084" in done.stdout
+    assert "50136 (rh_" in " ".join(import_cohort(abide, hemi="rh").notes)
     sites = {path.stem: load_cohort(path) for path in tmp_path.iterdir()}
     assert (len(sites), sum(map(len, sites.values()))) == (20, 565)
     nyu = sites["NYU"]

@@ -1,11 +1,12 @@
 """Commands that make and check cohorts."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 import augfedcbt
+from augfedcbt.cli.display import progress_bar
 from augfedcbt.cli.options import text
 from augfedcbt.errors import InputError
 
@@ -19,34 +20,75 @@ def import_(
     hemi: Annotated[str | None, text("lh|rh|both", "By default, all that the source has.")] = None,
     views: Annotated[str | None, text("A,B", "By default, the usual six where present.")] = None,
     atlas: Annotated[str | None, text("NAME", "aparc, DKT, Destrieux or any annotation.")] = None,
+    task: Annotated[str | None, text("NAME", "The BIDS task to take.")] = None,
+    session: Annotated[str | None, text("NAME", "The only session to take.")] = None,
+    exclude_regions: Annotated[str | None, text("A,B", "Leave these regions out.")] = None,
+    columns: Annotated[Path | None, text("FILE", "Pairs: a column, then what it is.")] = None,
     participants: Annotated[Path | None, text("FILE", "A CSV, TSV or xlsx table.")] = None,
-    where: Annotated[list[str] | None, text("COLUMN=VALUE", "Keep these; repeatable.")] = None,
+    where: Annotated[
+        list[str] | None, text("CONDITION", "Such as sex=F or 'age>=18'; repeatable.")
+    ] = None,
     split_by: Annotated[str | None, text("COLUMN", "Write one cohort for each value.")] = None,
     site_column: Annotated[str | None, text("COLUMN", "Holds each subject's site.")] = None,
+    person_column: Annotated[str | None, text("COLUMN", "Holds each scan's person.")] = None,
     id_column: Annotated[str | None, text("COLUMN", "Holds the subjects' identifiers.")] = None,
     id_pattern: Annotated[str | None, text("REGEX", "The part of identifiers to join on.")] = None,
     id_map: Annotated[Path | None, text("FILE", "Pairs: source's identifier, table's.")] = None,
     axes: Annotated[str | None, text("ORDER", "Such as region,region,view,subject.")] = None,
     variable: Annotated[str | None, text("NAME", "The array in a .mat or .npz file.")] = None,
     pattern: Annotated[str | None, text("NAMES", "Such as '{subject}/{view}.csv'.")] = None,
-    regions: Annotated[Path | None, text("FILE", "Matrices' regions, one on each line.")] = None,
+    regions: Annotated[Path | None, text("FILE", "A list or table of the regions.")] = None,
     subjects: Annotated[Path | None, text("FILE", "A stack's subjects, one on each line.")] = None,
     symmetrize: Annotated[str | None, text("mean|max", "For asymmetric matrices.")] = None,
-    negatives: Annotated[str | None, text("zero|abs", "For negative edges.")] = None,
+    negatives: Annotated[str | None, text("HOW", "keep, split, zero or abs.")] = None,
+    time_series: Annotated[
+        bool, Option("--time-series", help="Correlate regional series (Fisher z).")
+    ] = False,
+    edges: Annotated[str | None, text("KIND", "functional, structural or morphological.")] = None,
+    edge_order: Annotated[str | None, text("upper|lower", "For vectors of edges.")] = None,
 ) -> None:
-    """Turn FreeSurfer output, tables or matrices into cohort files.
+    """Turn FreeSurfer output, tables, matrices or time series into cohort files.
 
     \b
     Examples:
       augfedcbt import subjects_dir --hemi rh --out ours.npz
       augfedcbt import tables --participants people.csv --where group=control \\
           --split-by site --out sites
+      augfedcbt import series --time-series --negatives keep --out ours.npz
     """
-    # Every option is the API's argument of the same name.
-    arguments: dict[str, Any] = dict(locals()) | {"where": where or ()}
     from augfedcbt.data.checks import summary
 
-    imported = augfedcbt.import_cohort(**arguments)
+    with progress_bar() as progress:
+        imported = augfedcbt.import_cohort(
+            sources,
+            out,
+            hemi=hemi,
+            views=views,
+            atlas=atlas,
+            task=task,
+            session=session,
+            exclude_regions=exclude_regions,
+            columns=columns,
+            participants=participants,
+            where=where or (),
+            split_by=split_by,
+            site_column=site_column,
+            person_column=person_column,
+            id_column=id_column,
+            id_pattern=id_pattern,
+            id_map=id_map,
+            axes=axes,
+            variable=variable,
+            pattern=pattern,
+            regions=regions,
+            subjects=subjects,
+            symmetrize=symmetrize,
+            negatives=negatives,
+            time_series=time_series,
+            edges=edges,
+            edge_order=edge_order,
+            progress=progress,
+        )
     print(*imported.notes, sep="\n")
     for path, cohort in imported.written.items():
         print(f"Wrote {path}: {summary(cohort)}")

@@ -1,20 +1,24 @@
 """From a site's own files to cohorts."""
 
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from augfedcbt.data import destination
 from augfedcbt.data.cohort import Cohort
-from augfedcbt.data.readers.participants import Participants, one_spelling, read_pairs
-from augfedcbt.data.readers.request import Request, examples
-from augfedcbt.data.readers.sheets import read_text
-from augfedcbt.data.readers.sources import read_sources
-from augfedcbt.errors import InputError
+from augfedcbt.data.readers.conditions import Condition
+from augfedcbt.data.readers.discovery import open_sources
+from augfedcbt.data.readers.participants import Participants, read_pairs
+from augfedcbt.data.readers.region_tables import described, read_region_table
+from augfedcbt.data.readers.request import Request
+from augfedcbt.data.readers.roster import Roster
+from augfedcbt.data.readers.sheets import read_lines
+from augfedcbt.data.readers.source import Source
+from augfedcbt.data.readers.vocabulary import names_subjects
+from augfedcbt.data.wording import examples
+from augfedcbt.files import reading
 
 PathLike = str | Path
 
@@ -37,122 +41,130 @@ def import_cohort(
     out: PathLike | None = None,
     *,
     views: str | Sequence[str] | None = None,
+    exclude_regions: str | Sequence[str] | None = None,
     participants: PathLike | None = None,
     where: str | Sequence[str] = (),
     split_by: str | None = None,
     site_column: str | None = None,
     id_map: PathLike | None = None,
+    columns: PathLike | None = None,
     regions: PathLike | None = None,
     subjects: PathLike | None = None,
     **options: Any,
 ) -> Imported:
     """Read files or folders as `augfedcbt import` does, and write to `out` if it is given.
 
-    Every argument is the option of that name. `options` are `hemi`, `atlas`, `id_column`,
-    `id_pattern`, `axes`, `variable`, `pattern`, `symmetrize` and `negatives`.
+    Every argument is the option of that name, which docs/data.md explains.
+
+    Args:
+        options: `hemi`, `atlas`, `task`, `session`, `id_column`, `id_pattern`, `person_column`,
+            `axes`, `variable`, `pattern`, `symmetrize`, `negatives`, `time_series`, `edges` and
+            `edge_order`; and `progress`, which a long import calls with (phase, done, total).
+
+    Returns:
+        The cohort, its parts by `split_by`, the notes, and the files that were written.
     """
     paths = [Path(path) for path in ([sources] if isinstance(sources, PathLike) else sources)]
-    listed = views.split(",") if isinstance(views, str) else views or ()
+    conditions = [Condition.parse(text) for text in ([where] if isinstance(where, str) else where)]
     request = Request(
-        views=[view.strip() for view in listed if view.strip()],
-        id_map=read_pairs(Path(id_map)) if id_map else {},
-        regions=_lines(regions),
-        subjects=_lines(subjects),
+        views=_listed(views),
+        exclude_regions=_listed(exclude_regions),
+        id_map=read_pairs(Path(id_map), "the source's identifier, then the table's")
+        if id_map
+        else {},
+        columns=read_pairs(Path(columns), "a column's name, then what it is") if columns else {},
+        regions=read_region_table(Path(regions)) if regions else None,
+        subjects=_subjects(Path(subjects)) if subjects else (),
         **options,
     )
-    target = _target(Path(out), paths, split_by) if out else None
-    skip = [Path(path) for path in (participants, id_map, regions, subjects, target) if path]
-    conditions = [where] if isinstance(where, str) else list(where)
-    if not participants and (conditions or split_by or site_column):
-        raise InputError(
-            "--where, --split-by and --site-column need --participants. If the source table has "
-            "those columns itself, give it there too."
+    target = destination.target_of(Path(out), bool(split_by)) if out else None
+    aids = [Path(path) for path in (participants, id_map, columns, regions, subjects) if path]
+    if target and not split_by:
+        destination.require_free([target], [path for path in (*paths, *aids) if path.exists()])
+    table = Participants(Path(participants), request) if participants else None
+    named = {path.resolve() for path in paths}
+    skip = [
+        p for p in (*aids, *([target] if target and split_by else [])) if p.resolve() not in named
+    ]
+    with reading(paths[0] if paths else Path()):
+        source = open_sources(paths, request, skip)
+        roster = Roster(source, table, request)
+        scans = roster.select(conditions, split_by)
+        sites = _safely_named(roster.sites(site_column, split_by, scans), request)
+        group_of = _safely_named(roster.column(split_by, scans), request) if split_by else {}
+        files = {name: target / f"{name}.npz" for name in group_of.values()} if target else {}
+        destination.require_free(files.values() or filter(None, [target]), [*source.files, *aids])
+        cohort = _with_people(described(source.build(scans), request.regions), roster, request)
+        cohort = replace(
+            cohort,
+            sites=tuple(sites[scan] for scan in cohort.subjects) if sites else (),
+            exclusions=_exclusions({*scans, *request.excluded}, source, request),
         )
-    folders = {path.resolve() for path in paths}
-    cohort = read_sources(paths, request, [p for p in skip if p.resolve() not in folders])
-    groups: dict[str, Cohort] = {}
-    cohort = _with_covariates(cohort, request.columns)
-    if participants:
-        table = Participants.read(Path(participants), cohort.subjects, request)
-        cohort = _with_covariates(cohort, table.table.drop(columns=table.id_column).to_dict())
-        cohort = _with_sites(cohort, table, site_column or table.site_column() or split_by)
-        if conditions or split_by:
-            cohort = _filtered(cohort, table, conditions, request)
-        if split_by:
-            groups = _split(cohort, table, split_by, request)
-    cohort = replace(cohort, exclusions={**cohort.exclusions, **request.exclusions})
+        groups = _split(cohort, group_of, source, request)
     written = {}
     if target:
-        written = {target / f"{name}.npz": own for name, own in groups.items()} or {target: cohort}
-        for path, own in written.items():
-            own.save(path)
+        written = {files[name]: own for name, own in groups.items()} or {target: cohort}
+        destination.write_all(written)
         if groups and (others := sorted(set(target.glob("*.npz")) - set(written))):
             request.note(f"{target} also holds earlier files: {examples(p.name for p in others)}.")
     return Imported(cohort, groups, request.notes, written)
 
 
-def _lines(path: PathLike | None) -> list[str]:
-    lines = read_text(Path(path)).splitlines() if path else []
-    return [line.strip() for line in lines if line.strip()]
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    listed = names.split(",") if isinstance(names, str) else names or ()
+    return [name.strip() for name in listed if name.strip()]
 
 
-def _target(out: Path, sources: Sequence[Path], split_by: str | None) -> Path:
-    if split_by and (out.is_file() or out.suffix == ".npz"):
-        raise InputError(f"With --split-by, --out names a folder, and {out} is a file.")
-    if not split_by and out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file name, such as {out}/cohort.npz.")
-    target = out if split_by or out.suffix.lower() == ".npz" else Path(f"{out}.npz")
-    if not split_by and target.resolve() in {source.resolve() for source in sources}:
-        raise InputError(f"--out {out} would overwrite a source. Choose another name.")
-    return target
+def _subjects(path: Path) -> list[str]:
+    lines = _listed(read_lines(path))
+    return lines[1:] if lines and names_subjects(lines[0]) and len(lines[0]) > 1 else lines
 
 
-def _with_covariates(cohort: Cohort, columns: dict[str, dict[str, str]]) -> Cohort:
-    added = {
-        name: one_spelling(values.get(subject, "") for subject in cohort.subjects)
-        for name, values in columns.items()
-    }
-    return replace(cohort, covariates={**cohort.covariates, **added})
+def _safely_named(values: Mapping[str, str], request: Request) -> dict[str, str]:
+    names = destination.site_names(values.values())
+    if changed := [f"{value} as {name}" for value, name in names.items() if value != name]:
+        request.note(f"Spelled {examples(changed, 30)}.")
+    return {scan: names.get(value, "") for scan, value in values.items()}
 
 
-def _with_sites(cohort: Cohort, table: Participants, column: str | None) -> Cohort:
-    if column is None:
-        return cohort
-    values = table.column(column)
-    names = _file_names(values[values != ""], column)
-    return replace(cohort, sites=tuple(names.get(values.get(s), "") for s in cohort.subjects))
+def _with_people(cohort: Cohort, roster: Roster, request: Request) -> Cohort:
+    people = tuple(roster.people[scan] for scan in cohort.subjects)
+    cohort = replace(
+        cohort,
+        people=people if people != cohort.subjects else (),
+        covariates=roster.covariates(cohort.subjects),
+    )
+    counts = Counter(people)
+    if firsts := [cohort.subjects[r] for r in cohort.first_scans() if counts[people[r]] > 1]:
+        request.note(
+            f"Kept {len(cohort)} scans of {len(counts)} people. A study uses each person's first "
+            f"scan; for those with several, that is {examples(firsts, 20)}."
+        )
+    return cohort
 
 
-def _filtered(
-    cohort: Cohort, table: Participants, conditions: Sequence[str], request: Request
-) -> Cohort:
-    kept = table.matching(conditions)
-    if table.unlisted:
-        request.note(table.unlisted)
-    if conditions:
-        request.note(f"Kept {len(kept)} of {len(cohort)} subjects: {', '.join(conditions)}.")
-    return cohort.select([row for row, subject in enumerate(cohort.subjects) if subject in kept])
+def _exclusions(scans: Collection[str], source: Source, request: Request) -> dict[str, int]:
+    """By reason, how many of `scans` were left out, now or from cohorts that lie wholly in them."""
+    counts = Counter(reason for scan, reason in request.excluded.items() if scan in scans)
+    for cohort in source.earlier:
+        if all(scan in scans for scan in cohort.subjects):
+            counts.update(cohort.exclusions)
+    return dict(counts)
 
 
-def _split(cohort: Cohort, table: Participants, column: str, request: Request) -> dict[str, Cohort]:
-    values = table.column(column).loc[list(cohort.subjects)]
-    request.note_excluded(list(values.index[values == ""]), f"without a value for {column}")
-    names = _file_names(values[values != ""], column)
-    if not names:
-        raise InputError(f"--split-by {column}: no subject has a value in that column.")
-    return {name: cohort.select(np.flatnonzero(values == value)) for value, name in names.items()}
-
-
-def _file_names(values: Sequence[str], column: str) -> dict[str, str]:
-    """Each value as a name that is safe for a file and for a site."""
-    names: dict[str, str] = {}
-    for value in sorted(set(values)):
-        letters = "".join(c for c in unicodedata.normalize("NFKD", value) if c.isascii())
-        name = re.sub(r"[^A-Za-z0-9_-]+|^-", "_", letters)[:64] or "_"
-        if clash := [other for other in names if names[other].lower() == name.lower()]:
-            raise InputError(
-                f"{clash[0]!r} and {value!r} in column {column} would both be named {name}. "
-                "Make them differ in a letter from A to Z or a digit."
+def _split(
+    cohort: Cohort, group_of: Mapping[str, str], source: Source, request: Request
+) -> dict[str, Cohort]:
+    members = defaultdict(set)
+    for scan, name in group_of.items():
+        members[name].add(scan)
+    groups = {}
+    for name, own in sorted(members.items()):
+        if rows := [row for row, scan in enumerate(cohort.subjects) if scan in own]:
+            groups[name] = replace(
+                cohort.select(rows), exclusions=_exclusions(own, source, request)
             )
-        names[value] = name
-    return names
+    places = Counter(person for own in groups.values() for person in set(own.people))
+    if shared := [person for person, count in places.items() if count > 1]:
+        request.note(f"Warning: in several files, and so counted at each: {examples(shared, 8)}.")
+    return groups

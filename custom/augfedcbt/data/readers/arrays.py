@@ -1,112 +1,122 @@
-"""The arrays in a NumPy, MATLAB or text file of ready networks."""
+"""The arrays in a NumPy, MATLAB or CIFTI file, and which of them hold networks or names."""
 
 import math
-import zlib
+import re
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
-import h5py
 import numpy as np
-import scipy.io
-import scipy.sparse
 
-from augfedcbt.data.readers.sheets import MISSING, Sheet, is_number
+from augfedcbt.data.readers.request import Request
+from augfedcbt.data.readers.vocabulary import names_subjects
 from augfedcbt.data.validity import vet_shape
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
-from augfedcbt.files import read_array, read_arrays, require_memory
+from augfedcbt.files import read_array, read_arrays, reading
+from augfedcbt.memory import require_memory
 
-BINARY_SUFFIXES = (".npy", ".npz", ".mat")
-LABELS = ("subjects", "regions", "views")
 Arrays = dict[str, np.ndarray]
+_SUFFIXES = (".npy", ".npz", ".mat", ".pconn.nii", ".ptseries.nii")
+_REGION_WORDS = re.compile(r"region|roi|parcel|node|label|name", re.I)
+
+
+def is_binary(path: Path) -> bool:
+    """Whether `read_binary` is the reader for `path`."""
+    return path.name.lower().endswith(_SUFFIXES)
 
 
 def read_binary(path: Path) -> Arrays:
+    """Every array in the file at `path`, by name."""
     if path.suffix.lower() == ".npy":
         return {"networks": read_array(path, vet_shape)}
     if path.suffix.lower() == ".npz":
         return read_arrays(path, vet_shape)
-    try:
-        return _read_hdf5(path) if h5py.is_hdf5(path) else _read_version_5(path)
-    except InputError:
-        raise
-    except (OSError, ValueError, TypeError, LookupError, zlib.error, scipy.io.matlab.MatReadError):
+    if path.suffix.lower() == ".nii":
+        return _read_cifti(path)
+    from augfedcbt.data.readers.matlab import read_matlab  # SciPy and h5py are slow to load.
+
+    arrays = read_matlab(path)
+    # CONN's results: Z has a row for each of `names`, and a column for each of `names2`.
+    if arrays.keys() >= {"Z", "names", "names2"}:
+        rows, columns = (arrays[key].tolist() for key in ("names", "names2"))
+        if set(rows) <= set(columns) and arrays["Z"].shape[:2] == (len(rows), len(columns)):
+            return {"Z": arrays["Z"][:, list(map(columns.index, rows))], "names": arrays["names"]}
+    return arrays
+
+
+def network_variables(path: Path, arrays: Arrays, request: Request) -> Arrays:
+    """Those of `arrays` that hold networks, or what they are made from. Several are views."""
+    least_axes = 1 if request.edge_order else 2
+    numeric = {
+        name: array
+        for name, array in arrays.items()
+        if array.dtype.kind in "biuf" and sum(length > 1 for length in array.shape) >= least_axes
+    }
+    asked = [request.variable] if request.variable else request.views
+    named = {name: array for name, array in numeric.items() if {name, _leaf(name)} & set(asked)}
+    square = {name: a for name, a in numeric.items() if len(set(a.shape)) < a.ndim}
+    found = numeric if request.time_series or request.edge_order else square or numeric
+    atlas = re.compile(rf"(^|[_.]){re.escape(request.atlas or '?')}([_.]|$)", re.I)
+    found = named or {name: a for name, a in found.items() if atlas.search(name)} or found
+    if not found:
+        raise InputError(f"{path} holds no matrix of real numbers. Save the networks as one.")
+    if (request.variable and len(named) != 1) or len({a.shape for a in found.values()}) > 1:
         raise InputError(
-            f"{path} is truncated or not a MATLAB file. Copy it again, or if it is plain text, "
-            "rename it to end in .txt."
-        ) from None
+            f"{path} holds {examples(numeric, 12)}. Choose one with --variable, or several of one "
+            "shape with --views or --atlas."
+        )
+    return {_leaf(name) if _leaf(name) in asked else name: a for name, a in found.items()}
 
 
-def read_text_matrix(sheet: Sheet) -> Arrays:
-    """The matrix, with its regions if a first row or column names them. Empty if it is none."""
-    start = next((row for row, cells in enumerate(sheet.rows) if _numeric(cells[1:])), None)
-    if start is None:
-        return {}
-    body = sheet.from_row(start)
-    width = max(len(cells) for cells in body.rows)
-    vet_shape(sheet.path, (len(body.rows), width))
-    if any(len(cells) != width for cells in body.rows):
-        body.grid()  # Names the line at fault.
-    grid = body.padded(width)
-    above = [cell for cell in sheet.rows[start - 1] if cell] if start else []
-    rows, across, down = np.arange(len(grid))[:, None], [], []
-    if not grid[0, 0] or (len(grid) == grid.shape[1] + 1 and _counts_up(grid[0])):
-        above, grid, rows = [cell for cell in grid[0] if cell], grid[1:], rows[1:]
-    if grid.shape[1] == len(grid) + 1 and (_counts_up(grid[:, 0]) or not _numeric(grid[:, 0])):
-        down, grid = list(grid[:, 0]), grid[:, 1:]
-    if len(above) - grid.shape[1] in (0, 1) and not above[0].startswith("#"):
-        across = above[-grid.shape[1] :]
-    matrix = body.numbers(grid, rows)
-    if across and down and not _counts_up(down):
-        if sorted(across) != sorted(down):
-            raise InputError(f"{sheet.path} names other regions in its rows than in its columns.")
-        matrix = matrix[[down.index(region) for region in across]]
-    regions = across or down
-    named = regions and not _counts_up(regions)
-    return {"networks": matrix} | ({"regions": np.array(regions)} if named else {})
+def labels_in(arrays: Arrays, variable: str, n_regions: int = 0) -> dict[str, tuple[str, ...]]:
+    """The names that `arrays` give to the subjects, views and regions of `variable`.
+
+    Regions' names are known by `n_regions`, and among several by a name like the variable's.
+    """
+    lists = {name: a for name, a in arrays.items() if a.size == max(a.shape, default=1)}
+    texts = [name for name, array in lists.items() if array.dtype.kind in "US"]
+    candidates = {
+        "subjects": [name for name in texts if names_subjects(_leaf(name).removesuffix("names"))],
+        "views": [],
+    }
+    candidates["regions"] = sorted(
+        (n for n in texts if lists[n].size == n_regions and n not in candidates["subjects"]),
+        key=lambda name: (
+            not _REGION_WORDS.search(_leaf(name)),
+            -len(set(re.split("[_.]", name)) & set(re.split("[_.]", variable))),
+        ),
+    )
+    labels: dict[str, tuple[str, ...]] = {}
+    for axis, others in candidates.items():
+        exact = [name for name in lists if _leaf(name) == axis]
+        for name in (*exact, *others):
+            values = tuple(re.sub(r"^(\d+)\.0$", r"\1", v) for v in lists[name].astype(str).flat)
+            if name in exact or (len(set(values)) == len(values) and _leaf(name) != "views"):
+                labels.setdefault(axis, values)
+    return labels
 
 
-def _numeric(cells: list[str] | np.ndarray) -> bool:
-    filled = [cell for cell in cells if cell.lower() not in MISSING]
-    return bool(filled) and all(map(is_number, filled))
+def _leaf(name: str) -> str:
+    return name.rpartition(".")[2]
 
 
-def _counts_up(cells: list[str] | np.ndarray) -> bool:
-    """Row or column numbers, as pandas and R write them."""
-    digits = [cell.lstrip("VX") for cell in cells]
-    return any(digits == [str(n + first) for n in range(len(digits))] for first in (0, 1))
+def _read_cifti(path: Path) -> Arrays:
+    import nibabel
+    from nibabel.filebasedimages import ImageFileError
+    from nibabel.spatialimages import HeaderDataError
+    from nibabel.wrapstruct import WrapStructError
 
-
-def _vet(path: Path, shape: tuple[int, ...]) -> None:
-    require_memory(path, 8 * math.prod(shape))
-    vet_shape(path, shape)
-
-
-def _read_version_5(path: Path) -> Arrays:
-    for _, shape, _ in scipy.io.whosmat(path):
-        _vet(path, shape)
-    arrays = {}
-    for name, value in scipy.io.loadmat(path).items():
-        if scipy.sparse.issparse(value):
-            arrays[name] = value.toarray()
-        elif name in LABELS:
-            arrays[name] = np.array([str(np.squeeze(cell)).strip() for cell in value.flat])
-        elif isinstance(value, np.ndarray):
-            arrays[name] = value
-    return arrays
-
-
-def _read_hdf5(path: Path) -> Arrays:
-    """MATLAB 7.3 stores every array with its axes reversed, and text as character codes."""
-    arrays = {}
-    with h5py.File(path, "r") as file:
-        for name in file:
-            own = isinstance(file.get(name, getlink=True), h5py.HardLink)
-            if not own or not isinstance(data := file[name], h5py.Dataset) or data.external:
-                continue
-            _vet(path, data.shape)
-            if h5py.check_ref_dtype(data.dtype):
-                if name in LABELS:
-                    texts = (map(chr, file[cell][()].flat) for cell in data[()].flat)
-                    arrays[name] = np.array(["".join(text) for text in texts])
-            elif data.attrs.get("MATLAB_class") != b"char":
-                arrays[name] = np.asarray(data[()]).T
-    return arrays
+    damage = (ImageFileError, HeaderDataError, WrapStructError, ExpatError, OSError, ValueError)
+    with reading(path):
+        try:
+            image = nibabel.Cifti2Image.from_filename(path)
+            require_memory(path, 8 * math.prod(image.shape))
+            vet_shape(path, image.shape)
+            return {"networks": image.get_fdata(), "regions": image.header.get_axis(1).name}
+        except InputError:
+            raise
+        except (*damage, nibabel.cifti2.Cifti2HeaderError, AttributeError) as error:
+            raise InputError(
+                f"{path} is truncated or not a parcellated CIFTI-2 file. Copy it again, or convert "
+                "it with `wb_command -cifti-convert -to-text`."
+            ) from error

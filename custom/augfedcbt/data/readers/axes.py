@@ -1,11 +1,12 @@
-"""Which axis of an array holds subjects, regions and views."""
+"""Which axis of an array holds subjects, regions, views and time."""
 
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 
-from augfedcbt.data.cohort import MAX_VIEWS
+from augfedcbt.data.readers.request import Request
+from augfedcbt.data.validity import MAX_VIEWS
 from augfedcbt.errors import InputError
 
 _WORDS = {"s": "subject", "r": "region", "v": "view"}
@@ -34,12 +35,10 @@ def axis_order(
     if not fitting:
         raise InputError(
             f"{path} has shape {shape}, but networks need two axes of equal length for the "
-            "regions, and at most two more. If it is a text file, it may be truncated."
+            "regions, and at most two more."
         )
     if asked and array.ndim > 2:
-        words = asked.lower().replace(" ", "").split(",")
-        order = "".join(word[:1] for word in words) if len(words) > 1 else words[0]
-        if order not in fitting:
+        if (order := _letters(asked)) not in fitting:
             raise InputError(f"--axes {asked} does not fit {path} {shape}. {_offer(fitting)}")
         return order
     for plausible in (
@@ -53,6 +52,29 @@ def axis_order(
     if len(fitting) > 1:
         raise InputError(f"The axis order of {path} {shape} is ambiguous. {_offer(fitting)}")
     return fitting[0]
+
+
+def series_first(path: Path, array: np.ndarray, request: Request) -> np.ndarray:
+    """Time series as (subjects, time, regions). That is their order unless --axes gives another."""
+    usual = "str"[-array.ndim :]
+    order = _letters(request.axes) if request.axes else usual
+    if len(order) != array.ndim or sorted(order) != sorted(usual):
+        raise InputError(
+            f"{path} has shape {array.shape}. For time series, --axes orders time and region, and "
+            "subject if there is a third axis."
+        )
+    if not request.axes:
+        request.note(
+            f"Correlated {array.shape[-1]} columns as regions. If the regions are the rows, give "
+            "--axes region,time."
+        )
+    series = array.transpose([order.index(axis) for axis in usual])
+    return series if series.ndim == 3 else series[None]
+
+
+def _letters(axes: str) -> str:
+    words = axes.lower().replace(" ", "").split(",")
+    return "".join(word[:1] for word in words) if len(words) > 1 else words[0]
 
 
 def _length(shape: tuple[int, ...], order: str, axis: str) -> int:

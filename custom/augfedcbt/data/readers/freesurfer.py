@@ -1,90 +1,145 @@
-"""The `?h.ANNOTATION.stats` files in a SUBJECTS_DIR of FreeSurfer or FastSurfer."""
+"""The `?h.ANNOTATION.stats` files of FreeSurfer or FastSurfer, in a SUBJECTS_DIR or any layout."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from augfedcbt.data.atlases import atlas_name
-from augfedcbt.data.readers.morphology import Measure, choose_atlas
-from augfedcbt.data.readers.request import Request, examples
-from augfedcbt.data.readers.sheets import read_text
+from augfedcbt.data.people import VISIT
+from augfedcbt.data.readers.morphology import Measure
+from augfedcbt.data.readers.patterns import Named, by_pattern, pattern_match
+from augfedcbt.data.readers.request import Request
+from augfedcbt.data.readers.sheets import read_lines
 from augfedcbt.data.readers.vocabulary import region_name, view_name
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 
-# The last two have the name's form, but hold no annotation's measures.
-_STATS_FILE = re.compile(r"([lr]h)\.(?!curv\.|w-g\.)(.+)\.stats")
-Subjects = list[tuple[str, list[Path]]]
+# curv and w-g have the name's form, but hold no annotation's measures.
+_STATS_FILE = re.compile(r"(?:(?P<subject>.+)[_.-])?(?P<hemi>[lr]h)\.(?!curv\.|w-g\.)(.+)\.stats")
+_USUAL_PLACES = ("stats", "[!.]*/stats", "[!.]*/ses-*/stats")
+Subjects = dict[Path, Named]
 
 
-def find_subjects(source: Path) -> Subjects:
-    """Each subject's stats files, from a SUBJECTS_DIR, one subject's folder or one such file."""
+def find_subjects(source: Path, request: Request, anywhere: bool = False) -> Subjects:
+    """Whose each stats file under `source` is.
+
+    Args:
+        source: A SUBJECTS_DIR, one subject's folder or one stats file.
+        anywhere: Also look at any depth, and at files that carry their subject's name.
+    """
     if source.is_file():
-        folder = source.resolve().parent
-        subject = folder.parent if folder.name == "stats" else folder
-        return [(subject.name, [source])] if _STATS_FILE.fullmatch(source.name) else []
-    if own := _stats_in(source):
-        return [(source.resolve().name, own)]
-    found: Subjects = []
-    for folder in sorted(source.glob("[!.]*/")):
-        visits = [(f"{folder.name}/{v.name}", _stats_in(v)) for v in sorted(folder.glob("ses-*/"))]
-        found += visits or [(folder.name, _stats_in(folder))]
-    return found if any(files for _, files in found) else []
+        found: Iterable[Path] = [source]
+    elif anywhere:
+        found = source.rglob("[!.]*.stats")
+    else:
+        found = (path for place in _USUAL_PLACES for path in source.glob(f"{place}/?h.*.stats"))
+    owners = {path: _owner(path) for path in sorted(found) if _STATS_FILE.fullmatch(path.name)}
+    # Beside lh.aparc.stats, old.lh.aparc.stats is a copy and no other subject's.
+    folders = {path.parent for path in owners if path.name[1:3] == "h."}
+    owners = {p: o for p, o in owners.items() if p.name[1:3] == "h." or p.parent not in folders}
+    if owners and request.pattern:
+        return _by_pattern(owners, request.pattern)
+    names = _names(set(owners.values()), request)
+    if owners and source.is_dir() and not anywhere and not (source / "stats").is_dir():
+        used = {parent.name for owner in names for parent in (owner, owner.parent)}
+        if without := [f.name for f in sorted(source.glob("[!.]*/")) if f.name not in used]:
+            request.note(f"Skipped {len(without)} without stats: {examples(without, 50)}.")
+    return {path: Named(names[owner]) for path, owner in owners.items()}
 
 
-def read_subjects(subjects: Subjects, request: Request) -> list[Measure]:
-    templates = [name for name, _ in subjects if name.startswith("fsaverage")]
-    if templates:
+def atlases_in(subjects: Subjects) -> set[str]:
+    """The atlases that the stats files are of."""
+    return {_parts(path)[1] for path in subjects}
+
+
+def read_subjects(subjects: Subjects, atlas: str, request: Request) -> list[Measure]:
+    """Every measure that the stats files of `atlas` hold."""
+    scans = dict.fromkeys(name.scan for name in subjects.values())
+    if templates := [scan for scan in scans if scan.startswith("fsaverage")]:
         request.note(f"Skipped FreeSurfer's own templates: {examples(templates)}.")
-    people = [(name, files) for name, files in subjects if name not in templates]
-    atlas = choose_atlas({_parts(path)[1] for _, files in people for path in files}, request)
-    rows: dict[tuple[str, str], list[pd.Series]] = defaultdict(list)
-    without = []
-    for name, files in people:
-        # Reversed, so that of two spellings of one atlas the first by name wins.
-        chosen = {_parts(path)[0]: path for path in reversed(files) if _parts(path)[1] == atlas}
-        if not chosen:
-            without.append(name)
-        for hemi, path in chosen.items():
-            if request.hemi in (None, "both", hemi):
-                for view, values in _read_stats(path).items():
-                    rows[hemi, str(view)].append(values.rename(name))
-    if without:
+    chosen: dict[tuple[str, str, Path], Path] = {}
+    for path, name in subjects.items():
+        if _parts(path)[1] == atlas and name.scan not in templates:
+            # Of two spellings of one atlas, the first by name wins.
+            chosen.setdefault((name.scan, _parts(path)[0], path.parent), path)
+    if without := sorted(scans.keys() - {scan for scan, _, _ in chosen} - set(templates)):
         request.note(f"Skipped {len(without)} without {atlas} stats: {examples(without, 50)}.")
+    wanted = [(key, path) for key, path in chosen.items() if request.hemi in (None, "both", key[1])]
+    rows: dict[tuple[str, str], list[tuple[str, dict[str, float]]]] = defaultdict(list)
+    for (scan, hemi, _), path in request.tracked(wanted, "Reading stats files"):
+        for view, values in _read_stats(path).items():
+            rows[hemi, view].append((scan, values))
     return [
-        Measure(f"the {hemi} stats files", atlas, hemi, view, pd.DataFrame(series))
-        for (hemi, view), series in rows.items()
+        Measure(f"the {hemi} stats files", hemi, view, list(dict(own)), partial(_table, own))
+        for (hemi, view), own in rows.items()
     ]
 
 
-def _stats_in(folder: Path) -> list[Path]:
-    files = sorted((folder / "stats").glob("?h.*.stats"))
-    return [path for path in files if _STATS_FILE.fullmatch(path.name)]
+def _table(rows: Sequence[tuple[str, dict[str, float]]], scans: Collection[str]) -> pd.DataFrame:
+    wanted = set(scans)
+    kept = [(scan, values) for scan, values in rows if scan in wanted]
+    return pd.DataFrame([values for _, values in kept], [scan for scan, _ in kept], dtype=float)
+
+
+def _owner(path: Path) -> Path:
+    """The subject's folder, or the one that it would have if the file carries its name."""
+    folder = path.absolute().parent
+    if (match := _STATS_FILE.fullmatch(path.name)) and match["subject"]:
+        return folder / match["subject"]
+    folder = folder.parent if folder.name == "stats" else folder
+    return folder.resolve() if folder.name == ".." else folder
+
+
+def _names(owners: Collection[Path], request: Request) -> dict[Path, str]:
+    """A folder's own name, or if that is not unique, the parts of its path that vary."""
+    names = {o: f"{o.parent.name}/{o.name}" if VISIT.match(o.name) else o.name for o in owners}
+    if len(set(names.values())) == len(names):
+        return names
+    shared = set.intersection(*(set(owner.parts) for owner in owners))
+    for owner in owners:
+        parts = dict.fromkeys(part for part in owner.parts if part not in shared)
+        names[owner] = "/".join(sorted(parts, key=lambda part: bool(VISIT.match(part))))
+    request.note(
+        f"Folders share names, so paths name the subjects, such as {min(names.values())}. "
+        "If a folder stands for a visit, say so with a --pattern such as '{session}/{subject}'."
+    )
+    return names
+
+
+def _by_pattern(owners: dict[Path, Path], pattern: str) -> Subjects:
+    """A pattern may describe the stats files themselves, or their subjects' folders."""
+    for targets in ({path: path for path in owners}, owners):
+        if fitting := {p: own for p, own in targets.items() if pattern_match(own, pattern)}:
+            return dict(zip(fitting, by_pattern(list(fitting.values()), pattern), strict=True))
+    raise InputError(f"No subject fits --pattern {pattern}: there are {examples(owners.values())}.")
 
 
 def _parts(path: Path) -> tuple[str, str]:
-    hemi, _, annotation = path.stem.partition(".")
+    """The hemisphere and the atlas."""
+    _, hemi, annotation = _STATS_FILE.findall(path.name)[0]
     return hemi, atlas_name(annotation)
 
 
-def _read_stats(path: Path) -> pd.DataFrame:
-    """Regions by measures."""
-    header: Sequence[str] = ()
-    rows = {}
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
+def _read_stats(path: Path) -> dict[str, dict[str, float]]:
+    """By measure, each region's value."""
+    measures: dict[str, dict[str, float]] = {}
+    for number, line in enumerate(read_lines(path), start=1):
         cells = line.split()
         if cells[:2] == ["#", "ColHeaders"]:
-            header = cells[3:]
-        elif cells and not line.lstrip().startswith("#") and (region := region_name(cells[0])):
+            measures = {view_name(name): {} for name in cells[3:]}
+        elif cells and not cells[0].startswith("#") and (region := region_name(cells[0])):
             try:
-                rows[region] = dict(zip(map(view_name, header), map(float, cells[1:]), strict=True))
+                for values, cell in zip(measures.values(), cells[1:], strict=True):
+                    values[region] = float(cell)
             except ValueError:
                 raise InputError(
                     f"{path}, line {number} does not fit the file's ColHeaders line. The file is "
                     "truncated or edited. Copy it again, or move that subject away."
                 ) from None
-    if not rows:
+    if not any(measures.values()):
         raise InputError(f"{path} is truncated: it has no regions. Copy it again, or move it away.")
-    return pd.DataFrame.from_dict(rows, orient="index")
+    return measures

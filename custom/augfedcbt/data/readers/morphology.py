@@ -1,7 +1,7 @@
 """From regions' measures, wherever they were read, to a cohort of morphological networks."""
 
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ import pandas as pd
 
 from augfedcbt.data.atlases import ATLASES, DEFAULT_VIEWS, atlas_name
 from augfedcbt.data.cohort import Cohort, morphological_networks
-from augfedcbt.data.readers.request import Request, examples, mismatch
-from augfedcbt.data.readers.vocabulary import view_name
+from augfedcbt.data.readers.request import Request, mismatch
+from augfedcbt.data.readers.vocabulary import ASEG, view_name
 from augfedcbt.data.validity import check_limits
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
-from augfedcbt.files import require_memory
+from augfedcbt.memory import require_memory
 
 # FreeSurfer writes 0 for a region that it missed. A region that exists has a size above zero, but
 # its two indices are rounded so coarsely that they are often a true zero.
@@ -23,16 +24,17 @@ Tables = dict[tuple[str, str], pd.DataFrame]
 
 
 class Measure(NamedTuple):
-    """One view of one hemisphere. `values` is subjects by regions, NaN where there is none."""
+    """One view of one hemisphere. `values` reads some of `scans` by regions, NaN where none."""
 
     origin: str
-    atlas: str
     hemi: str
     view: str
-    values: pd.DataFrame
+    scans: list[str]
+    values: Callable[[Collection[str]], pd.DataFrame]
 
 
 def choose_atlas(present: Collection[str], request: Request) -> str:
+    """The one of the `present` atlases that --atlas asks for, or the most usual."""
     listed = ", ".join(sorted(name or "an unnamed one" for name in present)) or "none"
     if request.atlas:
         wanted = atlas_name(request.atlas).casefold()
@@ -40,53 +42,106 @@ def choose_atlas(present: Collection[str], request: Request) -> str:
         if not matches and "" not in present:
             raise InputError(f"--atlas {request.atlas} is not in the source, which has {listed}.")
         return min(matches, default="")
-    usual = [name for name in ATLASES if name in present] or list(present)
+    cortical = [name for name in present if name != ASEG]
+    usual = [name for name in ATLASES if name in present] or cortical or list(present)
     if not usual or (len(usual) > 1 and usual[0] not in ATLASES):
         raise InputError(f"The source's atlases are: {listed}. Choose one with --atlas.")
     if len(present) > 1:
-        request.note(f"Took the {usual[0]} atlas, of {listed}. --atlas chooses another.")
+        request.note(
+            f"Took the {usual[0] or 'unnamed'} atlas, of {listed}. --atlas chooses another."
+        )
     return usual[0]
 
 
-def assemble(measures: Sequence[Measure], request: Request) -> Cohort:
-    if not measures:
-        raise InputError(f"The source has nothing for --hemi {request.hemi}.")
-    atlas = choose_atlas({measure.atlas for measure in measures}, request)
-    measures = [measure for measure in measures if measure.atlas == atlas]
-    hemis = _choose_hemispheres({measure.hemi for measure in measures}, request)
-    measures = [measure for measure in measures if measure.hemi in hemis]
-    views = _choose_views(measures, hemis, request)
-    tables = _without_false_zeros(_merge(measures, request))
-    names: dict[str, str] = {}
-    for measure in measures:
-        for name in measure.values.index if measure.view in views else ():
-            names.setdefault(request.key(name), name)
-    everywhere = _in_every_table(measures, {(h, v): tables[h, v] for h in hemis for v in views})
-    request.note_excluded(
-        [name for key, name in names.items() if key not in everywhere],
-        "that lack a hemisphere or a view",
-    )
-    keys = [key for key in names if key in everywhere]
-    regions, blocks = [], []
-    for hemi in hemis:
-        own = [tables[hemi, view].loc[keys] for view in views]
-        kept = _choose_regions(own, hemi, atlas, request)
-        regions += [f"{hemi}_{region}" for region in kept]
-        blocks.append(np.stack([table.reindex(columns=kept) for table in own], axis=-1))
-    attributes = np.concatenate(blocks, axis=1)
-    check_limits(len(regions), len(views))
-    require_memory(Path(measures[0].origin), 4 * attributes.size * len(regions))
-    subjects = np.array([names[key] for key in keys], dtype=object)
-    whole = _whole_subjects(attributes, subjects, regions, views, request)
-    return Cohort(
-        morphological_networks(attributes[whole]),
-        tuple(subjects[whole]),
-        tuple(regions),
-        tuple(views),
-        atlas=atlas or atlas_name(request.atlas or ""),
-        measures=attributes[whole],
-        edges="morphological",
-    )
+class Morphology:
+    """The `measures` of one `atlas`, joined by subject. The cohort's atlas is called `label`."""
+
+    def __init__(self, measures: Sequence[Measure], atlas: str, label: str, request: Request):
+        if not measures:
+            raise InputError(f"The source has nothing for --hemi {request.hemi}.")
+        self._atlas, self._label, self._request = atlas, label, request
+        self._hemis = _choose_hemispheres({measure.hemi for measure in measures}, request)
+        self._views = _choose_views(measures, self._hemis, request)
+        self._measures = [
+            m for m in measures if m.hemi in self._hemis and m.view in (*self._views, *_SIZES)
+        ]
+        chosen = [measure for measure in self._measures if measure.view in self._views]
+        self._key_of = {scan: scan for measure in self._measures for scan in measure.scans}
+        self._key_of = {scan: request.key(scan) for scan in self._key_of}
+        names: dict[str, str] = {}
+        for scan in dict.fromkeys(scan for measure in chosen for scan in measure.scans):
+            names.setdefault(self._key_of[scan], scan)
+        self.scans = list(names.values())
+        self._everywhere = _in_every_table(chosen, self._key_of)
+
+    def build(self, scans: Sequence[str]) -> Cohort:
+        """The cohort of those of `scans` that have every region in every view."""
+        request, views = self._request, self._views
+        partial = [scan for scan in scans if self._key_of[scan] not in self._everywhere]
+        request.exclude(partial, "that lack a hemisphere or a view")
+        scans = [scan for scan in scans if scan not in request.excluded]
+        if not scans:
+            raise InputError(f"Nobody is left. {request.notes[-1]} Choose other --views or --hemi.")
+        keys = [self._key_of[scan] for scan in scans]
+        tables = _without_false_zeros(self._merged(set(keys)))
+        regions, blocks = [], []
+        for hemi in self._hemis:
+            own = [tables[hemi, view].loc[keys] for view in views]
+            found = _choose_regions(own, hemi, self._atlas, request)
+            regions += [f"{hemi}_{region}" for region in found]
+            blocks.append(np.stack([table.reindex(columns=found) for table in own], axis=-1))
+        kept = request.wanted_regions(regions)
+        if len(kept) < 2:
+            raise InputError("Fewer than two regions are in every view. Choose other --views.")
+        measures = np.concatenate(blocks, axis=1)[:, np.isin(regions, kept)]
+        check_limits(len(kept), len(views))
+        require_memory(self._measures[0].origin, 4 * measures.size * len(kept))
+        gaps = np.isnan(measures).any(axis=2)
+        whole = ~gaps.any(axis=1)
+        request.exclude_gaps(
+            {scans[row]: np.array(kept)[gaps[row]].tolist() for row in np.flatnonzero(~whole)},
+            len(scans),
+            "with a missing region (0, negative, NA, empty or absent)",
+        )
+        return Cohort(
+            morphological_networks(measures[whole]),
+            tuple(scan for scan in scans if scan not in request.excluded),
+            tuple(kept),
+            tuple(views),
+            atlas=request.true_atlas(self._label, kept),
+            measures=measures[whole],
+            edges="morphological",
+        )
+
+    def _merged(self, keys: Collection[str]) -> Tables:
+        """One table for each hemisphere and view, with one row for each of the subjects' keys."""
+        tables, spelling = {}, dict[str, str]()
+        for kind in dict.fromkeys((measure.hemi, measure.view) for measure in self._measures):
+            parts = [m for m in self._measures if (m.hemi, m.view) == kind]
+            read = (p.values([s for s in p.scans if self._key_of[s] in keys]) for p in parts)
+            table = pd.concat(_respelled(own, spelling).rename(self._key_of.get) for own in read)
+            if repeated := list(table.index[table.index.duplicated()]):
+                subjects = table.groupby(level=0, sort=False)
+                if (differing := (subjects.nunique() > 1).any(axis=1)).any():
+                    raise InputError(
+                        f"Duplicate subjects with different {kind[1]} values in "
+                        f"{examples(part.origin for part in parts)}: "
+                        f"{examples(differing.index[differing])}. Keep one row for each, or if "
+                        "they are visits, tell them apart in a column named session."
+                    )
+                self._request.note(
+                    f"Kept duplicate subjects with equal values once: {examples(repeated)}."
+                )
+                table = subjects.first()
+            tables[kind] = table
+        return tables
+
+
+def _respelled(table: pd.DataFrame, spelling: dict[str, str]) -> pd.DataFrame:
+    """Letter case may vary between tables, but within one it tells regions apart."""
+    counts = Counter(name.casefold() for name in table.columns)
+    alone = [name for name in table.columns if counts[name.casefold()] == 1]
+    return table.rename(columns={n: spelling.setdefault(n.casefold(), n) for n in alone})
 
 
 def _choose_hemispheres(present: set[str], request: Request) -> list[str]:
@@ -113,31 +168,6 @@ def _choose_views(measures: Sequence[Measure], hemis: list[str], request: Reques
     return views
 
 
-def _merge(measures: Sequence[Measure], request: Request) -> Tables:
-    """One table for each hemisphere and view, with one row for each subject's key."""
-    tables, spelling = {}, dict[str, str]()
-    for kind in dict.fromkeys((measure.hemi, measure.view) for measure in measures):
-        parts = [measure for measure in measures if (measure.hemi, measure.view) == kind]
-        table = pd.concat(
-            part.values.rename(
-                index=request.key, columns=lambda name: spelling.setdefault(name.casefold(), name)
-            )
-            for part in parts
-        )
-        subjects = table.groupby(level=0, sort=False)
-        if repeated := list(table.index[table.index.duplicated()]):
-            differing = (subjects.nunique() > 1).any(axis=1)
-            if differing.any():
-                raise InputError(
-                    f"Duplicate subjects with different {kind[1]} values in "
-                    f"{examples(part.origin for part in parts)}: "
-                    f"{examples(differing.index[differing])}. Keep one row for each."
-                )
-            request.note(f"Kept duplicate subjects with equal values once: {examples(repeated)}.")
-        tables[kind] = subjects.first()
-    return tables
-
-
 def _without_false_zeros(tables: Tables) -> Tables:
     cleaned = {}
     for (hemi, view), table in tables.items():
@@ -151,17 +181,18 @@ def _without_false_zeros(tables: Tables) -> Tables:
     return cleaned
 
 
-def _in_every_table(
-    measures: Sequence[Measure], tables: Mapping[tuple[str, str], pd.DataFrame]
-) -> set[str]:
+def _in_every_table(measures: Sequence[Measure], key_of: Mapping[str, str]) -> set[str]:
+    keys: dict[tuple[str, str], dict[str, None]] = {}
+    for measure in measures:
+        own = keys.setdefault((measure.hemi, measure.view), {})
+        own |= dict.fromkeys(key_of[scan] for scan in measure.scans)
     origins = {(measure.hemi, measure.view): measure.origin for measure in measures}
-    first, *others = tables
-    common = set(tables[first].index)
+    first, *others = keys
+    common = set(keys[first])
     for kind in others:
-        if not common.intersection(tables[kind].index):
-            sides = {f"{origins[k]} ({k[1]})": tables[k].index for k in (first, kind)}
+        if not (common := common.intersection(keys[kind])):
+            sides = {f"{origins[k]} ({k[1]})": keys[k] for k in (first, kind)}
             raise InputError(f"No subject is in every table: {mismatch(sides)}")
-        common &= set(tables[kind].index)
     return common
 
 
@@ -176,27 +207,4 @@ def _choose_regions(
         request.note(f"Left out {hemi} regions that most subjects lack: {examples(rare, 20)}.")
     if absent := [region for region in known if region not in found]:
         request.note(f"The source's {hemi} lacks these regions of {atlas}: {examples(absent)}.")
-    regions = [r for r in known if r in found] + [r for r in others if r not in rare]
-    if len(regions) < 2:
-        raise InputError(f"Fewer than two {hemi} regions are in every view. Choose other --views.")
-    return regions
-
-
-def _whole_subjects(
-    attributes: np.ndarray,
-    subjects: np.ndarray,
-    regions: Sequence[str],
-    views: Sequence[str],
-    request: Request,
-) -> np.ndarray:
-    gaps = np.isnan(attributes)
-    whole = ~gaps.any(axis=(1, 2))
-    described = []
-    for subject, own in zip(subjects[~whole], gaps[~whole], strict=True):
-        region, view = np.argwhere(own)[0]
-        described.append(f"{subject} ({regions[region]} {views[view]})")
-    reason = "with a missing region (0, negative, NA, empty or absent)"
-    if not whole.any():
-        raise InputError(f"Every subject is one {reason}: {examples(described)}.")
-    request.note_excluded(described, reason)
-    return whole
+    return [r for r in known if r in found] + [r for r in others if r not in rare]

@@ -1,150 +1,149 @@
-"""A participants table: which subjects to keep, and at which site each one is."""
+"""A participants table, joined to the source's scans by person or by session."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
-import pandas as pd
-
-from augfedcbt.data.readers.request import Request, examples, mismatch
-from augfedcbt.data.readers.sheets import MISSING, Sheet, is_number, read_sheets, to_number
-from augfedcbt.data.readers.vocabulary import names_subjects, parse_heading, plain
+from augfedcbt.data.people import LONGITUDINAL, parse_scan, people_of, scan_name
+from augfedcbt.data.readers.cells import meaning
+from augfedcbt.data.readers.file_names import without_common_ending
+from augfedcbt.data.readers.request import Request, mismatch
+from augfedcbt.data.readers.sheets import TITLE_ROWS, Sheet, read_sheets
+from augfedcbt.data.readers.source import Listing
+from augfedcbt.data.readers.vocabulary import (
+    names_sessions,
+    names_subjects,
+    parse_column,
+    parse_heading,
+    plain,
+)
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 
-_SITE_COLUMNS = ("siteid", "site", "sitename", "hospital", "centre", "center")
+Rows = dict[str, list[int]]
 
 
-@dataclass
 class Participants:
-    """`table` has the rows of the source's subjects, indexed by the source's identifiers."""
+    """The table at `path`. It is opened at once, so that its faults come before any long work."""
 
-    path: Path
-    table: pd.DataFrame
-    unlisted: str
-    id_column: str
+    def __init__(self, path: Path, request: Request) -> None:
+        self._request, sheet = request, _first_sheet(path)
+        filled = [sum(map(bool, sheet.cells(row))) for row in range(min(len(sheet), TITLE_ROWS))]
+        widest = [row for row, count in enumerate(filled) if 2 * count > max(filled)]
+        sheet = sheet.from_row((_header_rows(sheet) or widest)[0])
+        sheet.require_even(forgive_short=True)
+        self._names = [request.columns.get(name, name) for name in sheet.cells(0)]
+        self._sheet = sheet.from_row(1)
 
-    @classmethod
-    def read(cls, path: Path, subjects: Sequence[str], request: Request) -> "Participants":
-        table = _read_table(path)
-        named = [c for c in table.columns if names_subjects(c) or parse_heading(c)]
-        if request.id_column:
-            named = [c for c in table.columns if plain(c) == plain(request.id_column)] or named
-        subject_of = {request.key(subject): subject for subject in subjects}
-        if len(subject_of) < len(subjects):
-            raise InputError("--id-pattern or --id-map gives two subjects the same identifier.")
-        keys = {column: table[column].map(request.key) for column in named or table.columns[:1]}
-        column = max(keys, key=lambda column: keys[column].isin(subject_of).sum())
-        found = keys[column].isin(subject_of)
-        listed = {subject_of[key] for key in keys[column][found]}
+    def join(self, scans: Sequence[str]) -> tuple[Listing, str]:
+        """The table's columns for `scans`, and for a message, how the two sides spell the rest."""
+        request, sheet, names = self._request, self._sheet, self._names
+        keys = _scan_keys(scans, request)
+        joins = {position: self._rows(position, keys) for position in self._identifier_columns()}
+        position = max(joins, key=lambda position: len(joins[position]))
+        rows = joins[position]
+        used = {row for own in rows.values() for row in own}
+        others = [cell for row, cell in enumerate(sheet.column(position)) if row not in used]
         sides = {
-            "the source": [subject for subject in subjects if subject not in listed],
-            f"column {column} of {path}": list(table[column][~found]) or ["no others"],
+            "the source": [scan for scan in scans if scan not in rows],
+            f"column {names[position]} of {sheet.path}": others or ["no others"],
         }
-        if not listed:
+        if not rows:
             raise InputError(
                 f"No identifier matches: {mismatch(sides)} --id-column chooses another column."
             )
-        rows = table[found].set_axis([subject_of[key] for key in keys[column][found]])
-        if repeated := list(rows.index[rows.index.duplicated()]):
-            request.note(f"{path} has duplicate rows for {examples(repeated)}.")
-        count = len(subjects) - len(listed)
-        unlisted = f"Excluded {count} subject(s) that are not listed: {mismatch(sides)}"
-        return cls(path, rows, unlisted if count else "", column)
+        if not request.person_column:
+            _require_own_rows(rows, scans)
+        if repeated := [scan for scan, own in rows.items() if len(own) > 1]:
+            request.note(f"{sheet.path} has duplicate rows for {examples(repeated)}.")
+        # The source may be its own participants table. Its regions are then no covariates.
+        columns = [(p, name) for p, name in enumerate(names) if not parse_column(name, None)]
+        asked = plain(request.person_column or "")
+        columns = [(p, n) for p, n in columns if n != names[position] or plain(n) == asked]
+        return Listing.of(sheet, columns, rows), mismatch(sides)
 
-    def column(self, name: str) -> pd.Series:
-        """One value for each subject, empty where it is missing."""
-        matches = [column for column in self.table.columns if plain(column) == plain(name)]
-        if len(matches) != 1:
-            raise InputError(
-                f"{self.path} has {len(matches) or 'no'} columns named {name}. "
-                f"Its columns are {examples(self.table.columns, 30)}."
-            )
-        values = pd.Series(one_spelling(self.table[matches[0]]), self.table.index)
-        subjects = values.groupby(level=0, sort=False)
-        if differing := [subject for subject, count in subjects.nunique().items() if count > 1]:
-            raise InputError(
-                f"{self.path} has duplicate rows with different {name} for "
-                f"{examples(differing)}. Keep one row for each."
-            )
-        return subjects.first()
+    def _identifier_columns(self) -> list[int]:
+        asked, names = plain(self._request.id_column or ""), list(enumerate(self._names))
+        return (
+            [p for p, name in names if asked and plain(name) == asked]
+            or [p for p, name in names if names_subjects(name) or parse_heading(name)]
+            or [next(p for p, name in names if name or any(self._sheet.column(p)))]
+        )
 
-    def site_column(self) -> str | None:
-        return next((c for c in self.table.columns if plain(c) in _SITE_COLUMNS), None)
-
-    def matching(self, conditions: Sequence[str]) -> set[str]:
-        """Subjects that meet the conditions on every column, and any of those on the same one."""
-        wanted: dict[str, list[str]] = defaultdict(list)
-        for condition in conditions:
-            name, equals, value = condition.partition("=")
-            if not equals:
-                raise InputError(f"--where {condition}: expected COLUMN=VALUE.")
-            wanted[name.strip()].append(value.strip())
-        kept = set(self.table.index)
-        for name, values in wanted.items():
-            column = self.column(name)
-            column = column[column.index.isin(kept)]
-            meanings = column.map(_meaning)
-            if absent := [value for value in values if _meaning(value) not in set(meanings)]:
-                counts = column.replace("", "(empty)").value_counts()
-                existing = examples((f"{value} ({n})" for value, n in counts.items()), 40)
-                raise InputError(
-                    f"--where {name}={absent[0]} matches nobody. For these subjects, {name} in "
-                    f"{self.path} is: {existing}."
-                )
-            kept = set(column.index[meanings.isin([_meaning(value) for value in values])])
-        return kept
+    def _rows(self, position: int, keys: Mapping[str, Sequence[Hashable]]) -> Rows:
+        identifiers = self._sheet.column(position)
+        rows = _matched(keys, identifiers, self._request)
+        for place in [p for p, name in enumerate(self._names) if names_sessions(name)][:1]:
+            sessions = map(meaning, self._sheet.column(place))
+            visits = list(map(scan_name, identifiers, sessions))
+            with_session = {s: own for s, own in keys.items() if parse_scan(s).session}
+            if by_session := _matched(with_session, visits, self._request):
+                rows = {s: own for s, own in rows.items() if s not in with_session} | by_session
+        return rows
 
 
-def read_pairs(path: Path) -> dict[str, str]:
-    """The first two columns of a table. A header does no harm, as it maps no identifier."""
-    rows = _first_sheet(path).rows
-    pairs = {cells[0]: cells[1] for cells in rows if len(cells) > 1 and all(cells[:2])}
-    if not pairs:
-        raise InputError(f"{path} needs two columns: the source's identifier, then the table's.")
+def read_pairs(path: Path, purpose: str) -> dict[str, str]:
+    """The first two columns of the table at `path`, which hold `purpose`. A header does no harm."""
+    sheet = _first_sheet(path)
+    rows = (list(filter(None, sheet.cells(row))) for row in range(len(sheet)))
+    if not (pairs := {cells[0]: cells[1] for cells in rows if len(cells) > 1}):
+        raise InputError(f"{path} needs two columns: {purpose}.")
     return pairs
 
 
-def one_spelling(cells: Iterable[str]) -> list[str]:
-    """Cells that mean the same, spelled the same. A missing one is empty."""
-    spelling: dict[object, str] = {"": ""}
-    return [
-        spelling.setdefault(_meaning(cell), cell.replace(",", ".") if is_number(cell) else cell)
-        for cell in cells
-    ]
+def _key(identifier: str, request: Request) -> tuple[str, str, str]:
+    """Person, session and run, without what two spellings of them may differ in."""
+    person, session, run = parse_scan(request.id_map.get(identifier, identifier))
+    if LONGITUDINAL in identifier and not session:  # The time point is in no part of the name.
+        person = identifier
+    session, run = (label.casefold().lstrip("0") or label[:1] for label in (session, run))
+    return request.key(person).removeprefix("sub-"), session, run
 
 
-def _meaning(cell: str) -> object:
-    if cell.lower() in MISSING - {"none"}:
-        return ""
-    return to_number(cell) if is_number(cell) else cell.casefold()
+def _scan_keys(scans: Sequence[str], request: Request) -> dict[str, list[Hashable]]:
+    """For each scan, the keys of a row that would be about it, the most particular first."""
+    keys: dict[str, list[Hashable]] = {}
+    for scan, person, short in zip(
+        scans, people_of(scans), without_common_ending(scans), strict=True
+    ):
+        own = _key(scan, request)
+        keys[scan] = [scan, *scan.split(LONGITUDINAL), own, (*own[:2], "")]
+        keys[scan] += [_key(name, request) for name in (person, short) if name != scan]
+        if person != scan and request.key(person) == person:
+            keys[scan].append((request.key(scan).removeprefix("sub-"), "", ""))
+    return keys
+
+
+def _matched(
+    keys: Mapping[str, Sequence[Hashable]], identifiers: Sequence[str], request: Request
+) -> Rows:
+    index: dict[Hashable, list[int]] = defaultdict(list)
+    for row, identifier in enumerate(identifiers):
+        index[identifier].append(row)
+        index[_key(identifier, request)].append(row)
+    found = {scan: next((k for k in own if k in index), None) for scan, own in keys.items()}
+    return {scan: index[key] for scan, key in found.items() if key}
+
+
+def _require_own_rows(rows: Rows, scans: Sequence[str]) -> None:
+    owner: dict[int, tuple[str, str]] = {}
+    for scan, person in zip(scans, people_of(scans), strict=True):
+        for row in rows.get(scan, ()):
+            other_scan, other = owner.setdefault(row, (scan, person))
+            if other != person:
+                raise InputError(
+                    "--id-pattern or --id-map gives two subjects the same identifier: "
+                    f"{other_scan} and {scan}. If they are one person, name the table's column of "
+                    "people with --person-column."
+                )
 
 
 def _first_sheet(path: Path) -> Sheet:
-    sheets = [sheet for sheet in read_sheets(path) if sheet.rows]
-    if not sheets:
+    if not (sheets := [sheet for sheet in read_sheets(path) if len(sheet)]):
         raise InputError(f"{path} is empty.")
     return next((sheet for sheet in sheets if _header_rows(sheet)), sheets[0])
 
 
 def _header_rows(sheet: Sheet) -> list[int]:
-    return [
-        row
-        for row, cells in enumerate(sheet.rows[:20])
-        if any(map(names_subjects, cells)) and sum(map(bool, cells)) > 1
-    ]
-
-
-def _read_table(path: Path) -> pd.DataFrame:
-    sheet = _first_sheet(path)
-    filled = [sum(map(bool, cells)) for cells in sheet.rows[:20]]
-    widest = [row for row, count in enumerate(filled) if 2 * count > max(filled)]
-    grid = sheet.from_row((_header_rows(sheet) or widest)[0]).grid(ragged=True)
-    columns: dict[str, list[str]] = {}
-    for name, *cells in grid.T:
-        # Merged tables repeat columns. One that differs from its namesake is kept apart by a mark
-        # that `plain` ignores, so that asking for it is reported as ambiguous.
-        while columns.get(name, cells) != cells:
-            name += "*"
-        columns[name] = cells
-    return pd.DataFrame(columns, dtype=object)
+    rows = enumerate(map(sheet.cells, range(min(len(sheet), TITLE_ROWS))))
+    return [r for r, cells in rows if any(map(names_subjects, cells)) and sum(map(bool, cells)) > 1]

@@ -1,70 +1,156 @@
 """What the user asked an import for, and the notes that it gives back."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+from augfedcbt.data.atlases import ATLASES, hemisphere_of, is_whole, without_hemisphere
+from augfedcbt.data.cohort import EdgeKind
+from augfedcbt.data.people import parse_scan
+from augfedcbt.data.readers.region_tables import RegionTable
+from augfedcbt.data.readers.vocabulary import region_name
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 
 _CHOICES = {
     "hemi": ("lh", "rh", "both"),
     "symmetrize": ("mean", "max"),
-    "negatives": ("zero", "abs"),
+    "negatives": ("zero", "abs", "keep", "split"),
+    "edges": ("functional", "structural", "morphological"),
+    "edge_order": ("upper", "lower", "upper-diagonal", "lower-diagonal"),
 }
+# Progress is shown for this many files, or after this many seconds.
+_MANY, _LONG = 100, 2.0
+Item = TypeVar("Item")
 
 
 @dataclass
 class Request:
-    """The options of `augfedcbt import` that readers use. docs/data.md explains each."""
+    """The options of `augfedcbt import` that readers use. docs/data.md explains each.
+
+    Attributes:
+        notes: What the user should know. They name subjects.
+        excluded: For each scan that was left out, a reason that names nobody.
+    """
 
     hemi: str | None = None
     views: Sequence[str] = ()
     atlas: str | None = None
+    task: str | None = None
+    session: str | None = None
+    exclude_regions: Sequence[str] = ()
+    columns: Mapping[str, str] = field(default_factory=dict)
     id_column: str | None = None
     id_pattern: str | None = None
     id_map: Mapping[str, str] = field(default_factory=dict)
+    person_column: str | None = None
     axes: str | None = None
     variable: str | None = None
     pattern: str | None = None
-    regions: Sequence[str] = ()
+    regions: RegionTable | None = None
     subjects: Sequence[str] = ()
     symmetrize: str | None = None
     negatives: str | None = None
+    time_series: bool = False
+    edges: EdgeKind | None = None
+    edge_order: str | None = None
+    progress: Callable[[str, int, int], None] | None = None
     notes: list[str] = field(default_factory=list)
-    exclusions: dict[str, int] = field(default_factory=dict)
-    columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    excluded: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
             if (value := getattr(self, option)) not in (None, *choices):
-                raise InputError(f"--{option} {value}: expected one of {', '.join(choices)}.")
+                flag = option.replace("_", "-")
+                raise InputError(f"--{flag} {value}: expected one of {', '.join(choices)}.")
         try:
             re.compile(self.id_pattern or "")
         except re.error as error:
             raise InputError(f"--id-pattern is not a regular expression: {error}.") from error
+        if self.time_series:
+            if self.edge_order or self.edges not in (None, "functional"):
+                raise InputError(
+                    "--time-series gives functional edges. Leave out --edges and --edge-order."
+                )
+            self.edges = "functional"
 
     def key(self, identifier: str) -> str:
-        """What an identifier is joined on."""
+        """What `identifier` is joined on. Only its person is rewritten, never its visit."""
+        if not self.id_pattern and not self.id_map:
+            return identifier
+        person = parse_scan(identifier).person
+        if person != identifier and (key := self.key(person)) != person:
+            return self.id_map.get(identifier, key + identifier.removeprefix(person))
         identifier = self.id_map.get(identifier, identifier)
         match = re.search(self.id_pattern, identifier) if self.id_pattern else None
-        return match[match.lastindex or 0] if match else identifier
+        return (match[match.lastindex or 0] if match else None) or identifier
+
+    def wanted_regions(self, regions: Collection[str]) -> list[str]:
+        """Those of `regions` that --hemi and --exclude-regions leave."""
+        names = {*regions, *map(without_hemisphere, regions)} if self.exclude_regions else ()
+        if absent := [name for name in self.exclude_regions if name not in names]:
+            self.note(f"--exclude-regions: the source has no {examples(absent, 20)}.")
+        unwanted = set(self.exclude_regions)
+        return [
+            region
+            for region in regions
+            if self.hemi in (None, "both") or hemisphere_of(region) == self.hemi
+            if not unwanted or unwanted.isdisjoint((region, without_hemisphere(region)))
+        ]
+
+    def true_atlas(self, atlas: str, regions: Collection[str]) -> str:
+        """`atlas`, or no name and a note if it is a known one and `regions` are not its own."""
+        known = ATLASES.get(atlas, ())
+        foreign = [name for name in regions if region_name(without_hemisphere(name)) not in known]
+        if not known or not foreign or (len(foreign) == len(regions) and is_whole(atlas, regions)):
+            return atlas
+        self.note(f"The atlas is left unnamed, as {atlas} has no {examples(foreign)}.")
+        return ""
+
+    def tracked(self, items: Sequence[Item], phase: str) -> Iterator[Item]:
+        """Yield `items`, and report progress under the name `phase` if that takes long."""
+        start = time.monotonic()
+        for done, item in enumerate(items, start=1):
+            yield item
+            if self.progress and (len(items) >= _MANY or time.monotonic() - start > _LONG):
+                self.progress(phase, done, len(items))
 
     def note(self, text: str) -> None:
+        """Tell the user `text`, once."""
         if text not in self.notes:
             self.notes.append(text)
 
-    def note_excluded(self, subjects: Sequence[str], reason: str) -> None:
-        if len(subjects):
-            self.exclusions[reason] = len(subjects)
-            self.note(f"Excluded {len(subjects)} subject(s) {reason}: {examples(subjects, 20)}.")
+    def exclude(
+        self, scans: Collection[str], reason: str, details: Mapping[str, str] | None = None
+    ) -> None:
+        """Record that `scans` are left out for `reason`, and say so with each one's `details`."""
+        if scans:
+            self.excluded |= dict.fromkeys(scans, reason)
+            shown = [f"{scan} ({details[scan]})" if details else scan for scan in scans]
+            self.note(f"Excluded {len(scans)} subject(s) {reason}: {examples(shown, 20)}.")
 
-
-def examples(names: Iterable[object], most: int = 4) -> str:
-    listed = list(dict.fromkeys(map(str, names)))
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" * (len(listed) > most))
+    def exclude_gaps(self, lacking: Mapping[str, Sequence[str]], n_scans: int, reason: str) -> None:
+        """Exclude the scans that lack regions, or refuse if all `n_scans` do. Both offer a cure."""
+        if not lacking:
+            return
+        regions = list(dict.fromkeys(name for own in lacking.values() for name in own))
+        if len(lacking) == n_scans:
+            everywhere = [name for name in regions if all(name in own for own in lacking.values())]
+            lack = f"All lack {examples(everywhere, 20)}" if everywhere else "Each lacks some"
+            raise InputError(
+                f"Every subject is one {reason}. {lack}. Keep them with "
+                f"--exclude-regions {','.join(everywhere or regions)}; a study then needs the same "
+                "regions left out at every site, by that option or its setting exclude_regions."
+            )
+        self.exclude(lacking, reason, {scan: examples(own) for scan, own in lacking.items()})
+        if len(regions) <= 20:
+            self.note(f"--exclude-regions {','.join(regions)} would leave out the regions instead.")
 
 
 def mismatch(sides: Mapping[str, Iterable[str]]) -> str:
+    """Examples of the identifiers on each of two `sides`, and how to join them."""
     shown = "; ".join(f"{side} has {examples(names)}" for side, names in sides.items())
     return (
         f"{shown}. If these are the same people, say which part to compare, as in "

@@ -1,0 +1,71 @@
+"""What the text of a table's cell means."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."}
+# In a column about people "none" is an answer, and public phenotypes write -9999 for no answer.
+_UNANSWERED = MISSING - {"none"} | {"-999", "-9999"}
+
+
+def to_number(cell: str) -> float:
+    """The number in `cell`, which may have a decimal comma. Raises ValueError if it is none."""
+    return float(_with_point(cell))
+
+
+def is_number(cell: str) -> bool:
+    """Whether `to_number` reads `cell`."""
+    try:
+        to_number(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def is_value(cell: str) -> bool:
+    """Whether `cell` is a number or says that one is missing."""
+    return cell.lower() in MISSING or is_number(cell)
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    """Whether `cells` are row or column numbers, as pandas and R write them."""
+    digits = [cell.lstrip("VX") for cell in cells]
+    return any(digits == [str(n + first) for n in range(len(digits))] for first in (0, 1))
+
+
+def doubtful_number(cells: Collection[str], delimiter: str) -> str | None:
+    """A cell, such as 1,234 beside 987, whose mark could stand for thousands or for decimals."""
+    for mark in ",." if delimiter == ";" else ",":
+        marked = [cell for cell in cells if mark in cell]
+        grouped = re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+")
+        if marked and all(map(grouped.fullmatch, marked)):
+            hundreds = any(re.match(r"\d{3}", cell) for cell in cells if mark not in cell)
+            if hundreds or mark == delimiter:
+                return marked[0]
+    return None
+
+
+def meaning(cell: str) -> str:
+    """One text for all spellings of a value; empty if it is missing.
+
+    `Control` is `control` and `2.0` is `2`, but `1.10` is not `1.1`: either may be a site's code.
+    """
+    if is_number(cell):
+        cell = re.sub(r"(?<=\d)\.0+$", "", _with_point(cell))
+    text = " ".join(unicodedata.normalize("NFC", cell).casefold().split())
+    return "" if text in _UNANSWERED else text
+
+
+def one_spelling(cells: Iterable[str]) -> dict[str, str]:
+    """For each distinct cell, the first spelling of its value, with a point in any number."""
+    first, spelled = {"": ""}, {}
+    for cell in dict.fromkeys(cells):
+        spelled[cell] = first.setdefault(
+            meaning(cell), _with_point(cell) if is_number(cell) else cell
+        )
+    return spelled
+
+
+def _with_point(cell: str) -> str:
+    return cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")

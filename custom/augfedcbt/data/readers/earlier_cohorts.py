@@ -1,0 +1,59 @@
+"""Cohort files can be imported again, to filter, mend or join them. They keep what they knew."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from augfedcbt.data.cohort import Cohort, EdgeKind
+from augfedcbt.data.readers.request import Request
+from augfedcbt.data.readers.sheets import Sheet
+from augfedcbt.data.readers.source import Listing
+from augfedcbt.errors import InputError
+
+
+def listing(cohort: Cohort, path: Path) -> Listing:
+    """The covariates of `cohort`, which was read from `path`."""
+    rows = zip(cohort.subjects, *cohort.covariates.values(), strict=True)
+    sheet = Sheet.of(path, enumerate(rows, start=1), "")
+    places = {scan: [row] for row, scan in enumerate(cohort.subjects)}
+    return Listing.of(sheet, enumerate(cohort.covariates, start=1), places)
+
+
+def edge_kind(earlier: Sequence[Cohort]) -> EdgeKind | None:
+    """The kind of edge that the `earlier` cohorts have, if any of them knows."""
+    kinds = sorted({cohort.edges for cohort in earlier if cohort.edges != "unknown"})
+    if len(kinds) > 1:
+        raise InputError(f"The cohorts have {' and '.join(kinds)} edges. Import them apart.")
+    return kinds[0] if kinds else None
+
+
+def restored(cohort: Cohort, earlier: Sequence[Cohort], request: Request) -> Cohort:
+    """`cohort` with the measures, and what is known of regions, that `earlier` cohorts have."""
+    covering = [own for own in earlier if set(cohort.regions) <= set(own.regions)]
+    if not covering:
+        return cohort
+    order = [covering[0].regions.index(region) for region in cohort.regions]
+    groups, coordinates = covering[0].region_groups, covering[0].coordinates
+    measures = np.full((len(cohort), len(cohort.regions), len(cohort.views)), np.nan)
+    place = {scan: row for row, scan in enumerate(cohort.subjects)}
+    for own in covering:
+        rows = [row for row, scan in enumerate(own.subjects) if scan in place]
+        regions = [own.regions.index(region) for region in cohort.regions]
+        for view in set(own.views) & set(cohort.views):
+            if own.measures is not None:
+                values = own.measures[np.ix_(rows, regions)][..., own.views.index(view)]
+                measures[[place[own.subjects[r]] for r in rows], :, cohort.views.index(view)] = (
+                    values
+                )
+    whole = not np.isnan(measures).any()
+    if not whole and any(own.measures is not None for own in earlier):
+        request.note("Regional measures are not kept, as some subjects or views have none.")
+    return replace(
+        cohort,
+        measures=measures if whole else None,
+        region_groups=tuple(groups[region] for region in order) if groups else (),
+        coordinates=None if coordinates is None else coordinates[order],
+        synthetic=any(own.synthetic for own in earlier),
+    )

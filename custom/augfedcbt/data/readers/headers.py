@@ -1,0 +1,138 @@
+"""Finds the header of a table of regions' measures, in whichever way the table is laid out."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from augfedcbt.data.atlases import atlas_name, hemisphere_of, without_hemisphere
+from augfedcbt.data.readers.cells import is_number, is_value
+from augfedcbt.data.readers.request import Request
+from augfedcbt.data.readers.sheets import TITLE_ROWS, Sheet
+from augfedcbt.data.readers.vocabulary import (
+    Column,
+    names_sessions,
+    names_subjects,
+    parse_column,
+    parse_heading,
+    plain,
+    region_name,
+    search_column,
+    view_name,
+    views_in,
+)
+from augfedcbt.errors import InputError
+
+_LONG_COLUMNS = {
+    "region": ("structname", "region", "regionname", "roi", "parcel", "structure", "label"),
+    "hemi": ("hemi", "hemisphere", "side"),
+    "atlas": ("atlas", "parcellation", "annotation"),
+    "measure": ("measure", "metric", "variable"),
+    "value": ("value",),
+}
+
+
+class Header(NamedTuple):
+    """Each column's name after --columns, and the measure that it holds, if it holds one."""
+
+    names: list[str]
+    columns: list[Column | None]
+
+
+def find_table(sheet: Sheet, request: Request) -> tuple[Sheet, Header] | None:
+    """The wide table in `sheet`, from its header on; None if it has no regions' measures."""
+    for row in range(min(len(sheet), TITLE_ROWS)):
+        names = [request.columns.get(cell, cell) for cell in sheet.cells(row)]
+        if len(names) > 2 and all(map(is_value, names[1:])) and any(names[2:]):
+            break
+        body = sheet.from_row(row)
+        if header := _wide_header(body, names, request):
+            return body, header
+        # aparcstats2table --transpose
+        if parse_heading(names[0]) and any(_strictly(body.column(0))):
+            body.require_even()
+            return find_table(body.transposed(), request)
+        if long := _from_long(body, names, request):
+            return long
+    return None
+
+
+def _strictly(names: Sequence[str]) -> list[Column | None]:
+    heading, columns = None, []
+    for name in names:
+        own = parse_heading(name)
+        heading = own or heading
+        columns.append(None if own else parse_column(name, heading))
+    return columns
+
+
+def _wide_header(body: Sheet, names: list[str], request: Request) -> Header | None:
+    columns = _strictly(names)
+    if sum(bool(column and not column.atlas) for column in columns) > 1:
+        return Header(names, columns)
+    # Names that say less could as well head a matrix, whose rows start with a name or a value.
+    below = body.cells(1)[0] if len(body) > 1 else ""
+    has_identifiers = any(_identifies(name, request) for name in names)
+    if below in body.cells(0)[1:] or (is_number(below) and not has_identifiers):
+        return None
+    told = views_in(body.path.stem) or list(map(view_name, request.views))
+    found = [search_column(name, told[0] if len(told) == 1 else "") for name in names]
+    guessed = [(name, column) for name, column in zip(names, found, strict=True) if column]
+    if len(guessed) > 1:
+        name, (hemi, region, view, _) = guessed[0]
+        request.note(f"Read columns such as {name!r} as the {view} of {hemi}_{region}.")
+        columns = [own or other for own, other in zip(columns, found, strict=True)]
+    return Header(names, columns) if sum(map(bool, columns)) > 1 else None
+
+
+def _identifies(name: str, request: Request) -> bool:
+    asked = request.id_column and plain(name) == plain(request.id_column)
+    return bool(asked or names_subjects(name) or parse_heading(name))
+
+
+def _from_long(body: Sheet, names: list[str], request: Request) -> tuple[Sheet, Header] | None:
+    """A table with a row for each scan and region, turned into a wide one."""
+    places = {
+        role: position
+        for position, name in reversed(list(enumerate(names)))
+        for role, spellings in _LONG_COLUMNS.items()
+        if plain(name) in spellings
+    }
+    keys = [p for p, name in enumerate(names) if _identifies(name, request)][:1]
+    views = {p: views_in(name)[0] for p, name in enumerate(names) if len(views_in(name)) == 1}
+    if "measure" in places and "value" in places:
+        views = {places["value"]: ""}
+    if not (keys and views and "region" in places):
+        return None
+    body.require_even()
+    keys += [p for p, name in enumerate(names) if names_sessions(name)][:1]
+    rows = body.rows([row for row in range(1, len(body)) if body.records[row] != body.records[0]])
+    for position in views:
+        rows.numbers([position])  # A cell that is no number is named with its own line.
+    scans: dict[tuple[str, ...], dict[Column, str]] = defaultdict(dict)
+    for row in range(len(rows)):
+        cells = rows.cells(row)
+        for column, cell in _long_values(rows.place(row), cells, places, views):
+            if scans[tuple(cells[key] for key in keys)].setdefault(column, cell) != cell:
+                raise InputError(
+                    f"{rows.place(row)} gives {cells[keys[0]]} a second {column.view} for "
+                    f"{column.hemi}_{column.region}. Keep one row, or add a column named session."
+                )
+    columns = list(dict.fromkeys(column for own in scans.values() for column in own))
+    header = [*(names[key] for key in keys), *("_".join(column[:3]) for column in columns)]
+    wide = [header, *([*key, *(own.get(c, "") for c in columns)] for key, own in scans.items())]
+    sheet = Sheet.of(body.path, enumerate(wide, start=1), body.delimiter)
+    return (sheet, Header(header, [*(None for _ in keys), *columns])) if columns else None
+
+
+def _long_values(
+    place: str, cells: list[str], places: dict[str, int], views: dict[int, str]
+) -> Iterator[tuple[Column, str]]:
+    told = {role: cells[position] for role, position in places.items()}
+    hemi = hemisphere_of(f"{told.get('hemi', '')}_") or hemisphere_of(told["region"])
+    if not (region := region_name(without_hemisphere(told["region"]))):
+        return
+    if not hemi:
+        raise InputError(f"{place} names no hemisphere. Add a column named hemi, with lh or rh.")
+    for position, view in views.items():
+        measure = view or view_name(told["measure"])
+        yield Column(hemi, region, measure, atlas_name(told.get("atlas", ""))), cells[position]
