@@ -19,7 +19,9 @@ def measure(n_subjects, n_regions, n_views, settings):
     cohort = augfedcbt.Cohort.from_array(random_networks(n_subjects, n_regions, n_views))
     start = time.process_time()
     augfedcbt.run({"site": cohort}, **settings)
-    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return time.process_time() - start, resource.getrusage(
+        resource.RUSAGE_SELF
+    ).ru_maxrss * 1024 / 1e9
 
 
 def alone(*case):
