@@ -3,17 +3,27 @@
 Most reports have none, so each reader imports its library only when it is called.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 from augfedcbt.files import reading
-from augfedcbt.report.regions import side_and_words
 
 # fsaverage5, fsaverage6 and fsaverage. Each begins with the vertices of the one before.
 _MESH_SIZES = (10242, 40962, 163842)
+_SIDE_WORDS = {"lh": "lh", "l": "lh", "left": "lh", "rh": "rh", "r": "rh", "right": "rh"}
+
+
+def side_and_words(name: str) -> tuple[str, tuple[str, ...]]:
+    """`lh`, `rh` or nothing, and the other words: alike for `ctx-lh-cuneus` and `L_cuneus`."""
+    words = re.findall(r"[^\W_]+", name.lower().replace("&", " and "))
+    sides = [_SIDE_WORDS[word] for word in words if word in _SIDE_WORDS]
+    rest = tuple(word for word in words if word not in _SIDE_WORDS and word not in ("ctx", "roi"))
+    return sides[0] if sides else "", rest
 
 
 def holds_labels(path: Path) -> bool:
@@ -86,7 +96,7 @@ def read_coordinates(path: Path, regions: Sequence[str]) -> tuple[list[list[str]
     axes = next((axes for axes in ("xyz", "ras") if set(axes) <= set(header)), None)
     if axes is None or len(grid) < 2:
         raise InputError(
-            f"{path} needs rows under columns x, y and z, but has {', '.join(grid[0][:6])}. "
+            f"{path} needs rows under columns x, y and z, but has {examples(grid[0], 6)}. "
             "Give a table of region names and MNI coordinates, a .annot or a .label.gii file."
         )
     rows = np.arange(1, len(grid))

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from augfedcbt.data.atlases import ATLASES
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 from augfedcbt.files import read_arrays
 from augfedcbt.report import atlas_files
-from augfedcbt.report.regions import side_and_words
+from augfedcbt.report.atlas_files import side_and_words
 
 _X, _Y, _Z = np.eye(3)
 # The directions in the brain that point right and up on the page, and the millimetres shown.
@@ -99,9 +100,8 @@ def _require_some(path: Path, names: Sequence[str], regions: Sequence[str]) -> n
     found = _matches(names, regions)
     if (found < 0).all():
         raise InputError(
-            f"{path} has none of the result's regions. It has {', '.join(names[:3])}, and the "
-            f"result has {', '.join(regions[:3])}. Give files of the result's own atlas and "
-            "hemispheres."
+            f"{path} has none of the result's regions. It has {examples(filter(None, names))}, "
+            f"and the result has {examples(regions)}. Give files of the result's own atlas."
         )
     return found
 
@@ -113,5 +113,4 @@ def _missing(regions: Sequence[str], positions: np.ndarray) -> list[str]:
             "No brain is drawn, as the places of these regions are not known. Give the atlas's "
             ".annot, GIFTI labels or coordinates to `augfedcbt report --atlas-file`."
         ]
-    examples = ", ".join(missing[:5]) + (" and others" if len(missing) > 5 else "")
-    return [f"The brain figures leave out {examples}, with no known place."] if missing else []
+    return [f"The brain figures leave out {examples(missing)}, with no place."] if missing else []

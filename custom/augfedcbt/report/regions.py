@@ -18,7 +18,6 @@ from augfedcbt.data.atlases import (
 )
 
 _SIDES = {"lh": "L", "rh": "R", "": ""}
-_SIDE_WORDS = {"lh": "lh", "l": "lh", "left": "lh", "rh": "rh", "r": "rh", "right": "rh"}
 _FIRST_WORDS = re.compile(
     "(anterior|caudal|frontal|inferior|isthmus|lateral|medial|middle|pars|posterior|rostral"
     "|superior|temporal|transverse)(?=.)"
@@ -42,14 +41,6 @@ def short(name: str, longest: int = _LONGEST_NAME) -> str:
     """A name on one line, cut to fit a figure."""
     line = " ".join(name.split())
     return line if len(line) <= longest else f"{line[: longest - 1]}…"
-
-
-def side_and_words(name: str) -> tuple[str, tuple[str, ...]]:
-    """`lh`, `rh` or nothing, and the other words: alike for `ctx-lh-cuneus` and `L_cuneus`."""
-    words = re.findall(r"[^\W_]+", name.lower().replace("&", " and "))
-    sides = [_SIDE_WORDS[word] for word in words if word in _SIDE_WORDS]
-    rest = tuple(word for word in words if word not in _SIDE_WORDS and word not in ("ctx", "roi"))
-    return sides[0] if sides else "", rest
 
 
 class Group(NamedTuple):
@@ -76,7 +67,7 @@ class Regions:
         else:
             kinds = [kind or "other" for kind in kinds]
         self.kinds = sorted(dict.fromkeys(kinds), key=_lobes_first)
-        sides = [side_and_words(name)[0] for name in names]
+        sides = [hemisphere_of(name) for name in names]
         keys = [(side, self.kinds.index(kind)) for side, kind in zip(sides, kinds, strict=True)]
         self.order = sorted(range(len(names)), key=keys.__getitem__)
         self.names = [short(readable(names[i])) for i in self.order]
