@@ -119,17 +119,17 @@ def test_a_users_labels_are_drawn(tmp_path, name, size):
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("regions", "text"),
     [
-        "ROI Label,ROI Name,R,A,S\n1,b,30,-5,6.5\n2,a,-30,2,3\n",
-        "x;y;z\n-30;2;3\n30;-5;6,5\n",
+        (["a", "b"], "ROI Label,ROI Name,R,A,S\n1,b,30,-5,6.5\n2,a,-30,2,3\n"),
+        (["region_1", "region_2"], "name;x;y;z\nb;-30;2;3\na;30;-5;6,5\n"),
     ],
 )
-def test_a_users_coordinates_are_matched_by_name_or_else_by_order(tmp_path, text):
+def test_a_users_coordinates_are_matched_by_name_or_else_by_order(tmp_path, regions, text):
     (path := tmp_path / "places.csv").write_text(text)
-    geometry = locate(["a", "b"], [(0, 0, 0), (1, 1, 1)], [path])
+    geometry = locate(regions, [(0, 0, 0), (1, 1, 1)], [path])
     assert geometry.positions.tolist() == [[-30, 2, 3], [30, -5, 6.5]]
-    assert len(planted(geometry, "a"))
+    assert len(planted(geometry, regions[0]))
 
 
 @pytest.mark.parametrize(
@@ -144,9 +144,9 @@ def test_a_users_coordinates_are_matched_by_name_or_else_by_order(tmp_path, text
         ("lh.a.annot", 32492, "not on fsaverage"),
         ("lh.a.annot", 10242, "none of the result's regions"),
         ("lh.a.annot", None, "cannot be read"),
-        ("a.csv", b"name,i,j\na,1,2\n", "columns x, y and z"),
-        ("a.csv", b"name,x,y,z\na,1,2,3\nb,90,126,172\n", "line 3 is outside"),
-        ("a.csv", b"x,y,z\n1,2,3\n", "1 rows for 2 regions"),
+        ("a.csv", b"name,i,j\na,1,2\n", "no coordinates"),
+        ("a.csv", b"name,x,y,z\na,1,2,3\nb,90,126,172\n", "b outside"),
+        ("a.csv", b"name,x,y,z\nc,1,2,3\nd,1,2,3\n", "none of the result's regions"),
     ],
 )
 def test_a_bad_atlas_file_is_named(tmp_path, name, content, message):

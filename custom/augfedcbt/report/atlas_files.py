@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 from augfedcbt.files import reading
 
@@ -81,33 +80,25 @@ def _gifti(path: Path) -> tuple[dict[int, str], np.ndarray, str]:
     return image.labeltable.get_labels_as_dict(), image.darrays[0].data.ravel(), structure
 
 
-def read_coordinates(path: Path, regions: Sequence[str]) -> tuple[list[list[str]], np.ndarray]:
-    """A table with columns x, y and z (or R, A and S), in MNI millimetres.
+def read_coordinates(path: Path, regions: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The names and (rows, 3) MNI millimetres in a table such as `import --regions` takes.
 
-    Returns:
-        The columns that may name its rows, and its (rows, 3) points. A table of coordinates
-        alone, with a row for each of `regions`, is taken to be in their order.
+    Of `regions` that are only numbered, the rows are found by their codes, or else by their order.
     """
-    from augfedcbt.data.readers.sheets import read_sheets
+    from augfedcbt.data.readers.region_tables import read_region_table
 
-    sheet = read_sheets(path)[0]
-    grid = sheet.grid()
-    header = [cell.lower() for cell in grid[0]]
-    axes = next((axes for axes in ("xyz", "ras") if set(axes) <= set(header)), None)
-    if axes is None or len(grid) < 2:
+    table = read_region_table(path)
+    if table.coordinates is None:
         raise InputError(
-            f"{path} needs rows under columns x, y and z, but has {examples(grid[0], 6)}. "
-            "Give a table of region names and MNI coordinates, a .annot or a .label.gii file."
+            f"{path} has no coordinates. Give a table with the columns name, x, y and z, a .annot "
+            "or a .label.gii file."
         )
-    rows = np.arange(1, len(grid))
-    points = sheet.numbers(grid[1:, [header.index(axis) for axis in axes]], rows[:, None])
-    if (odd := ~(np.abs(points) < 125).all(axis=1)).any():
+    if (outside := (np.abs(table.coordinates) > 125).any(axis=1)).any():
         raise InputError(
-            f"{sheet.place(rows[odd][0])} is outside the brain. Give MNI millimetres, not voxels."
+            f"{path} puts {table.names[outside.argmax()]} outside the brain. Give MNI "
+            "millimetres, not voxels."
         )
-    columns = [list(grid[1:, place]) for place, name in enumerate(header) if name not in set(axes)]
-    if not columns and len(points) != len(regions):
-        raise InputError(
-            f"{path} has {len(points)} rows for {len(regions)} regions. Add a column of names."
-        )
-    return columns or [list(regions)], points
+    if not all(re.fullmatch(r"region_\d+", region) for region in regions):
+        return table.names, table.coordinates
+    names = table.renamed(regions, Path("The result"))
+    return list(regions), table.coordinates[[table.names.index(name) for name in names]]

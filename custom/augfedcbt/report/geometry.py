@@ -82,8 +82,7 @@ def locate(
         if np.isnan(positions[region, 0]):
             positions[region] = brain["positions"][labels == region].mean(axis=0, dtype=float)
     for path in (path for path in files if path not in surfaces):
-        columns, points = atlas_files.read_coordinates(path, regions)
-        names = max(columns, key=lambda column: (_matches(column, regions) >= 0).sum())
+        names, points = atlas_files.read_coordinates(path, regions)
         found = _require_some(path, names, regions)
         positions[found[found >= 0]] = points[found >= 0]
     return Geometry(tuple(regions), labels, positions, (*notes, *_missing(regions, positions)))
