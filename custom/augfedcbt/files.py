@@ -138,8 +138,8 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = error.strerror or error
-        raise InputError(f"{path} cannot be read: {cause}. Check the path.") from error
+        place, cause = error.filename or path, error.strerror or error
+        raise InputError(f"{place} cannot be read: {cause}. Check the path.") from error
     except MemoryError:
         raise InputError(f"{path} does not fit in memory. Split it, or use more memory.") from None
 

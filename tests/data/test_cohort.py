@@ -1,5 +1,6 @@
 import pickle
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -112,3 +113,22 @@ def test_check_finds_outliers_constant_regions_and_twins(hospitals):
     assert "constant across subjects: rh_bankssts." in warnings
     assert "synthetic_C-007, synthetic_C-008 have identical" in warnings
     assert "Too few subjects" in examine(cohort.select([0, 1]), 5).problems[0]
+
+
+def test_the_synthetic_hospitals_have_their_stated_effects(hospitals):
+    cohorts = list(hospitals.values())
+    columns = {
+        name: np.concatenate([c.covariates[name] for c in cohorts])
+        for name in cohorts[0].covariates
+    }
+    sites = np.repeat(np.eye(3), list(map(len, cohorts)), axis=0)
+    terms = [columns["age"].astype(float), columns["sex"] == "M", columns["group"] == "patient"]
+    logs = np.log(np.concatenate([cohort.measures for cohort in cohorts]))
+    fit = np.linalg.lstsq(np.column_stack([*terms, sites]), logs.reshape(160, -1))[0]
+    age, male, patient = np.expm1(fit[:3]).reshape(3, 34, 6)
+    assert age[:, 0].mean() == pytest.approx(-0.003, abs=0.0007)
+    assert male[:, 2].mean() == pytest.approx(0.08, abs=0.04)
+    thinner = {cohorts[0].regions[region] for region in np.flatnonzero(patient[:, 0] < -0.06)}
+    assert thinner == {"rh_entorhinal", "rh_parahippocampal", "rh_middletemporal"}
+    for cohort in cohorts:
+        assert min(Counter(cohort.covariates["sex"] + cohort.covariates["group"]).values()) >= 10

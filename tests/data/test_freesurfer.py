@@ -56,3 +56,38 @@ def test_a_truncated_file_is_named(tmp_path):
     subject(tmp_path, "a", [ROWS[0], "insula 99 22"])
     with pytest.raises(InputError, match=r"lh.aparc.stats, line 4.*truncated"):
         import_cohort(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("place", "names"),
+    [
+        ("{0}/ses-M0/t1/freesurfer/{0}_ses-M0/stats/lh.aparc.stats", ("a_ses-M0", "b_ses-M0")),
+        ("{0}/T1w/{0}/stats/lh.aparc.stats", ("a", "b")),
+        ("{0}/anat/freesurfer/stats/lh.aparc.stats", ("a", "b")),
+        ("{0}/ses-1/stats/lh.aparc.stats", ("a/ses-1", "b/ses-1")),
+        ("{0}/lh.aparc.stats", ("a", "b")),
+        ("{0}_lh.aparc.stats", ("a", "b")),
+    ],
+)
+def test_other_layouts(tmp_path, place, names):
+    for name in "ab":
+        path = tmp_path / place.format(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(HEADER + "".join(ROWS))
+    assert import_cohort(tmp_path).cohort.subjects == names
+
+
+def test_the_longitudinal_stream_is_taken_once(tmp_path):
+    for name in ("a_base", "a_10", "a_2", "a_10.long.a_base", "a_2.long.a_base", "b_1"):
+        subject(tmp_path / "d", name)
+    (tmp_path / "p.csv").write_text("id,sex\na,F\nb_1,M\n")
+    cohort = import_cohort(tmp_path / "d", participants=tmp_path / "p.csv").cohort
+    assert cohort.subjects == ("a_2.long.a_base", "a_10.long.a_base", "b_1")
+    assert (cohort.people, cohort.covariates["sex"]) == (("a", "a", "b_1"), ("F", "F", "M"))
+
+
+def test_a_pattern_finds_sites_and_visits_in_folders(tmp_path):
+    for name in ("X/a_v2", "X/a_v1", "Y/b_v1"):
+        subject(tmp_path, name)
+    cohort = import_cohort(tmp_path, pattern="{site}/{subject}_v{session}").cohort
+    assert (cohort.people, cohort.sites) == (("a", "a", "b"), ("X", "X", "Y"))

@@ -2,6 +2,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pandas as pd
 import pytest
 from command import augfedcbt as command
@@ -62,3 +63,11 @@ def test_fetch_verifies_and_caches(shared, tmp_path):
     with pytest.raises(InputError, match=r"rh_area.*checksum"):
         fetch_abide(tmp_path / "b", mirror=tmp_path / "a")
     assert not (tmp_path / "b" / "rh_area_aparc_stats.csv").exists()
+
+
+def test_abide_time_series(shared):
+    folder = shared / "abide1_fmri"
+    options = {"participants": folder / "participants.csv", "where": ["SITE_ID=NYU", "SEX=2"]}
+    cohort = import_cohort(folder / "series", time_series=True, negatives="keep", **options).cohort
+    assert (cohort.subjects[0], cohort.covariates["AGE_AT_SCAN"][0]) == ("NYU_0050954", "14.75")
+    assert np.tanh(cohort.networks[0, 0, 1, 0]) == pytest.approx(-0.05377, abs=1e-5)

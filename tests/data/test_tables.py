@@ -1,10 +1,12 @@
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from augfedcbt import InputError, import_cohort
+from augfedcbt.data.atlases import DESIKAN_KILLIANY
 
 THICKNESS = """\
 lh.aparc.thickness,lh_bankssts_thickness,lh_cuneus_thickness,lh_MeanThickness_thickness,lh_insula_thickness,eTIV
@@ -123,6 +125,7 @@ def test_a_zero_is_true_only_in_a_region_that_exists(tmp_path):
         (b"\xd0\xcf\x11\xe0\0\0", {}, "not text in UTF-8"),
         ("id;lh_cuneus_area;lh_insula_area\ns1;987;2.811\n", {}, "thousands"),
         ('id,lh_cuneus_area,lh_insula_area\ns1,"1,987","2,811"\n', {}, "thousands"),
+        ("id\tlh_cuneus_area\tlh_insula_area\ns1\t1,987\t2,811\n", {}, "thousands"),
         (THICKNESS, {"views": "volume"}, "lacks volume: lh has thickness"),
         (THICKNESS, {"hemi": "both"}, "only lh"),
         (THICKNESS, {"atlas": "a2009s"}, "has Desikan-Killiany"),
@@ -153,3 +156,77 @@ def test_identifiers_that_differ_can_be_mapped(tmp_path):
         read(tmp_path, files, where="group=a")
     for mapping in ({"id_pattern": r"0*(\d+)$"}, {"id_map": tmp_path / "map.txt"}):
         assert read(tmp_path, files, where="group=a", **mapping).cohort.subjects == ("007",)
+
+
+VALUES = np.random.default_rng(0).uniform(2, 3, (2, 34)).round(2)
+
+
+def whole(form="lh_{}_thickness"):
+    return pd.DataFrame(VALUES, ["s1", "s2"], [form.format(name) for name in DESIKAN_KILLIANY])
+
+
+def assert_whole(cohort):
+    assert (cohort.subjects, cohort.views) == (("s1", "s2"), ("thickness",))
+    assert cohort.regions == tuple(f"lh_{name}" for name in DESIKAN_KILLIANY)
+    assert cohort.atlas == "Desikan-Killiany"
+    np.testing.assert_array_equal(cohort.measures[..., 0], VALUES)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "lh_{}_thickness",
+        "anatomy_lh_{}_thickness",
+        "FS_L_{}_Thck",
+        "smri_thick_cdk_{}lh",
+        "Mean thickness of {} (left hemisphere) | Instance 2",
+        "l{}",
+    ],
+)
+def test_other_spellings_under_an_unnamed_index(tmp_path, form):
+    table = whole(form)
+    table.insert(0, "age", [20, 30])
+    table.to_csv(tmp_path / "ROI_thickness.csv")
+    cohort = import_cohort(tmp_path).cohort
+    assert_whole(cohort)
+    assert cohort.covariates == {"age": ("20", "30")}
+
+
+def test_unknown_columns_are_shown_and_can_be_mapped(tmp_path):
+    codes = {name: f"ST{number}TA" for number, name in enumerate(whole().columns)}
+    whole().rename(columns=codes).to_csv(tmp_path / "t.csv", index_label="RID")
+    with pytest.raises(InputError, match=r"RID, ST0TA, ST1TA.*--columns"):
+        import_cohort(tmp_path)
+    (tmp_path / "map.csv").write_text("".join(f"{b},{a}\n" for a, b in codes.items()))
+    assert_whole(import_cohort(tmp_path, columns=tmp_path / "map.csv").cohort)
+
+
+@pytest.mark.parametrize("by_measure", [False, True])
+def test_a_long_table(tmp_path, by_measure):
+    long = whole("{}").stack().rename_axis(["id", "region"]).rename("ThickAvg").reset_index()
+    long = long.melt(["id", "region"], var_name="measure") if by_measure else long
+    long.assign(hemi="Left").to_csv(tmp_path / "t.csv", index=False)
+    assert_whole(import_cohort(tmp_path).cohort)
+
+
+def test_subcortical_volumes_are_an_atlas_of_their_own(tmp_path):
+    nuclei = {"Left-Thalamus-Proper": [7000, 7100], "Left-Accumbens-area": [600, 650]}
+    pd.DataFrame(nuclei, ["s1", "s9"]).to_csv(tmp_path / "aseg.csv", index_label="Measure:volume")
+    whole().assign(**nuclei).to_csv(tmp_path / "t.csv")
+    imported = import_cohort(tmp_path)
+    assert_whole(imported.cohort)
+    assert "Found no use for aseg.csv." in imported.notes
+    cohort = import_cohort(tmp_path / "aseg.csv").cohort
+    assert (cohort.regions, cohort.views) == (("lh_Thalamus", "lh_Accumbens"), ("volume",))
+
+
+@pytest.mark.parametrize("table", [whole().assign(lh_other_thickness=2), whole().iloc[:, :20]])
+def test_other_regions_do_not_get_an_atlass_name(tmp_path, table):
+    table.to_csv(tmp_path / "t.csv")
+    assert import_cohort(tmp_path).cohort.atlas == ""
+
+
+def test_regions_can_be_left_out_and_may_differ_in_case(tmp_path):
+    text = "lh.toy.area,lh_Ab_area,lh_AB_area,lh_c_area\ns1,1,2,0\ns2,1,2,3\n"
+    cohort = read(tmp_path, {"t.csv": text}, exclude_regions="lh_c").cohort
+    assert (len(cohort), cohort.regions) == (2, ("lh_Ab", "lh_AB"))

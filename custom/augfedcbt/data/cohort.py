@@ -16,7 +16,6 @@ from augfedcbt.data.validity import MAX_VIEWS as MAX_VIEWS
 from augfedcbt.data.validity import check_shape, valid_networks, vet_cohort_shape
 from augfedcbt.errors import InputError
 from augfedcbt.files import read_array, read_arrays, write_arrays
-from augfedcbt.memory import require_memory
 
 # The endings of the two views that `--negatives split` makes of one.
 POSITIVE, NEGATIVE = "_positive", "_negative"
@@ -202,7 +201,6 @@ def load_cohort(path: str | Path) -> Cohort:
     try:
         if isinstance(content, dict):
             return Cohort(**from_arrays(content))
-        require_memory("a float32 copy", 0 if content.dtype == np.float32 else 4 * content.size)
         return Cohort.from_array(content)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

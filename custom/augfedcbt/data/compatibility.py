@@ -23,6 +23,7 @@ class Outline:
     atlas: str
     typical_edge: tuple[float, ...]
     edges: EdgeKind = "unknown"
+    signed: bool | None = None
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Outline":
@@ -31,7 +32,7 @@ class Outline:
         # A geometric mean resists outliers without being any one person's value, as a median is.
         typical = [np.exp(np.log(view[view > 0]).mean()) if view.any() else 0 for view in means]
         sizes = tuple(map(float, typical))
-        return cls(cohort.regions, cohort.views, cohort.atlas, sizes, cohort.edges)
+        return cls(cohort.regions, cohort.views, cohort.atlas, sizes, cohort.edges, cohort.signed)
 
 
 def reference_site(outlines: Mapping[str, Outline]) -> str:
@@ -103,10 +104,15 @@ def _name_problems(
                 f"{_difference(own.regions, usual.regions)}. "
                 "Import it again with the same --atlas and --hemi."
             )
-    if set(own.views) != set(usual.views):
+    if {own.signed, usual.signed} == {True, False}:
+        yield (
+            f"{'keeps' if own.signed else 'has no'} negative edges, unlike {reference}. Import "
+            "every site with the same --negatives."
+        )
+    elif set(own.views) != set(usual.views):
         yield (
             f"has other views than {reference}: {_difference(own.views, usual.views)}. "
-            "Import every site with the same --views."
+            "Import every site with the same --views, which also names a site's only view."
         )
 
 

@@ -82,10 +82,10 @@ def import_cohort(
     if target and not split_by:
         destination.require_free([target], [path for path in (*paths, *aids) if path.exists()])
     table = Participants(Path(participants), request) if participants else None
+    # A cohort at `target` is not passed over, as it may be one of a folder's inputs.
+    passed_over = [target] if target and (split_by or _is_empty(target)) else []
     named = {path.resolve() for path in paths}
-    skip = [
-        p for p in (*aids, *([target] if target and split_by else [])) if p.resolve() not in named
-    ]
+    skip = [path for path in (*aids, *passed_over) if path.resolve() not in named]
     with reading(paths[0] if paths else Path()):
         source = open_sources(paths, request, skip)
         roster = Roster(source, table, request)
@@ -113,6 +113,10 @@ def import_cohort(
 def _listed(names: str | Sequence[str] | None) -> list[str]:
     listed = names.split(",") if isinstance(names, str) else names or ()
     return [name.strip() for name in listed if name.strip()]
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_file() and not path.stat().st_size
 
 
 def _subjects(path: Path) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from augfedcbt.errors import InputError
+from augfedcbt.memory import require_memory
 
 MAX_REGIONS = 2000
 MAX_VIEWS = 64
@@ -57,6 +58,8 @@ def valid_networks(networks: np.ndarray, signed: bool) -> np.ndarray:
     Messages give positions, never identifiers or values, as they may leave the site.
     """
     check_shape(networks)
+    if networks.dtype != np.float32 or not networks.flags.c_contiguous:
+        require_memory("a float32 copy of the networks", 4 * networks.size)
     with np.errstate(over="ignore"):
         valid = np.ascontiguousarray(networks, dtype=np.float32)
     exact = True

@@ -44,7 +44,7 @@ class Description(Checked):
             subjects=subjects,
             synthetic=training.synthetic,
             view_means=tuple(training.networks.mean(axis=(0, 1, 2), dtype=np.float64)),
-            **{k: v for k, v in vars(Outline.of(training)).items() if k != "edges"},
+            **{k: v for k, v in vars(Outline.of(training)).items() if k in cls.model_fields},
         )
 
     @property

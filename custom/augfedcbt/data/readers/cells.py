@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "."}
 # In a column about people "none" is an answer, and public phenotypes write -9999 for no answer.
-_UNANSWERED = MISSING - {"none"} | {"-999", "-9999"}
+_UNANSWERED = MISSING - {"none"} | {"-999", "-9999", "#div/0!", "#value!", "#null!", "#num!"}
 
 
 def to_number(cell: str) -> float:
@@ -34,14 +34,19 @@ def counts_up(cells: Sequence[str]) -> bool:
     return any(digits == [str(n + first) for n in range(len(digits))] for first in (0, 1))
 
 
-def doubtful_number(cells: Collection[str], delimiter: str) -> str | None:
-    """A cell, such as 1,234 beside 987, whose mark could stand for thousands or for decimals."""
+def doubtful_number(cells: Collection[str], delimiter: str, large: bool = False) -> str | None:
+    """One of `cells`, such as 1,234 beside 987, whose mark could mean thousands or decimals.
+
+    Args:
+        delimiter: That of the file, which tells something of its locale.
+        large: The measure is known to run into the thousands.
+    """
     for mark in ",." if delimiter == ";" else ",":
         marked = [cell for cell in cells if mark in cell]
         grouped = re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+")
         if marked and all(map(grouped.fullmatch, marked)):
             hundreds = any(re.match(r"\d{3}", cell) for cell in cells if mark not in cell)
-            if hundreds or mark == delimiter:
+            if large or hundreds or mark == delimiter:
                 return marked[0]
     return None
 
@@ -55,6 +60,14 @@ def meaning(cell: str) -> str:
         cell = re.sub(r"(?<=\d)\.0+$", "", _with_point(cell))
     text = " ".join(unicodedata.normalize("NFC", cell).casefold().split())
     return "" if text in _UNANSWERED else text
+
+
+def misread_numbers(cells: Collection[str]) -> list[str]:
+    """Those of `cells` that keep a column of numbers from being one, such as `89+` or `1 234`."""
+    filled = list(filter(None, cells))
+    words = [cell for cell in filled if not is_number(cell)]
+    grouped = all(re.fullmatch(r"'?\d{1,3}([,. ]\d{3})+([,.]\d+)?'?", cell) for cell in words)
+    return words if grouped or 2 * len(words) < len(filled) else []
 
 
 def one_spelling(cells: Iterable[str]) -> dict[str, str]:

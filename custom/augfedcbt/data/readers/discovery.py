@@ -163,6 +163,8 @@ def _refuse(sources: Sequence[Path], found: _Found, request: Request) -> NoRetur
             f"No column of {path} is known as a region's measure, so there is nothing to import. "
             f"Its columns are {examples(columns, 8)}. {COLUMNS_CURE}{vector_cure(len(columns) - 1)}"
         )
+    if path in sources and not columns:
+        raise InputError(f"{path} is empty. Copy it again.")
     if request.pattern:
         raise InputError(f"No matrix in {examples(sources)} fits --pattern {request.pattern}.")
     raise InputError(

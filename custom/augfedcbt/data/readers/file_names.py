@@ -49,7 +49,9 @@ def without_summaries(paths: Sequence[Path], request: Request) -> list[Path]:
         p: own for p, own in zip(paths, rare, strict=True) if not _has_digit("".join(own))
     }
     summaries = [path for path, own in unnumbered.items() if own & _SUMMARY_WORDS]
-    if 2 * len(unnumbered) >= len(paths) and len(summaries) > 1:
+    # Where no rare word has a number, a word such as "mean" may be a view's name.
+    are_views = len(summaries) > 1 or any(_has_digit(path.stem) for path in summaries)
+    if 2 * len(unnumbered) >= len(paths) and are_views:
         return list(paths)
     if summaries:
         request.note(
@@ -74,7 +76,7 @@ def without_common_ending(names: Sequence[str]) -> list[str]:
 
 def name_shape(path: Path) -> str:
     """What the files of one kind share: the path without its numbers."""
-    return re.sub(r"\d+", "", path.as_posix())
+    return re.sub(r"\d+", "#", path.as_posix())
 
 
 def _relative(paths: Sequence[Path]) -> list[str]:

@@ -22,6 +22,8 @@ from augfedcbt.data.readers.vocabulary import (
 )
 from augfedcbt.errors import InputError
 
+# A table about people may well have a few columns such as "left insula volume".
+_STRAY_COLUMNS = 3
 _LONG_COLUMNS = {
     "region": ("structname", "region", "regionname", "roi", "parcel", "structure", "label"),
     "hemi": ("hemi", "hemisphere", "side"),
@@ -77,7 +79,7 @@ def _wide_header(body: Sheet, names: list[str], request: Request) -> Header | No
     told = views_in(body.path.stem) or list(map(view_name, request.views))
     found = [search_column(name, told[0] if len(told) == 1 else "") for name in names]
     guessed = [(name, column) for name, column in zip(names, found, strict=True) if column]
-    if len(guessed) > 1:
+    if len(guessed) > _STRAY_COLUMNS:
         name, (hemi, region, view, _) = guessed[0]
         request.note(f"Read columns such as {name!r} as the {view} of {hemi}_{region}.")
         columns = [own or other for own, other in zip(columns, found, strict=True)]

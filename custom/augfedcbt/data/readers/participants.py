@@ -9,11 +9,10 @@ from augfedcbt.data.readers.cells import meaning
 from augfedcbt.data.readers.file_names import without_common_ending
 from augfedcbt.data.readers.request import Request, mismatch
 from augfedcbt.data.readers.sheets import TITLE_ROWS, Sheet, read_sheets
-from augfedcbt.data.readers.source import Listing
+from augfedcbt.data.readers.source import Listing, Source
 from augfedcbt.data.readers.vocabulary import (
     names_sessions,
     names_subjects,
-    parse_column,
     parse_heading,
     plain,
 )
@@ -35,8 +34,8 @@ class Participants:
         self._names = [request.columns.get(name, name) for name in sheet.cells(0)]
         self._sheet = sheet.from_row(1)
 
-    def join(self, scans: Sequence[str]) -> tuple[Listing, str]:
-        """The table's columns for `scans`, and for a message, how the two sides spell the rest."""
+    def join(self, source: Source, scans: Sequence[str]) -> tuple[Listing, str]:
+        """The columns for `scans` of `source`, and for a message, how both sides spell the rest."""
         request, sheet, names = self._request, self._sheet, self._names
         keys = _scan_keys(scans, request)
         joins = {position: self._rows(position, keys) for position in self._identifier_columns()}
@@ -56,8 +55,10 @@ class Participants:
             _require_own_rows(rows, scans)
         if repeated := [scan for scan, own in rows.items() if len(own) > 1]:
             request.note(f"{sheet.path} has duplicate rows for {examples(repeated)}.")
+        columns = list(enumerate(names))
         # The source may be its own participants table. Its regions are then no covariates.
-        columns = [(p, name) for p, name in enumerate(names) if not parse_column(name, None)]
+        if own := [each for each in source.listings if each.sheet.path.samefile(sheet.path)]:
+            columns = [(p, n) for p, n in columns if any(n in each.positions for each in own)]
         asked = plain(request.person_column or "")
         columns = [(p, n) for p, n in columns if n != names[position] or plain(n) == asked]
         return Listing.of(sheet, columns, rows), mismatch(sides)

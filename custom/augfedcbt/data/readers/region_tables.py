@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from augfedcbt.data.cohort import Cohort, numbered
-from augfedcbt.data.readers.cells import MISSING, is_number
+from augfedcbt.data.readers.cells import is_number, one_spelling
 from augfedcbt.data.readers.sheets import TITLE_ROWS, Sheet, read_lines, read_sheets
 from augfedcbt.data.readers.vocabulary import plain
 from augfedcbt.data.wording import examples
@@ -37,6 +37,10 @@ class RegionTable:
         """Names for the `regions` of `source`: its own if listed, else by code, else by place."""
         if set(regions) <= set(self.names):
             return tuple(regions)
+        spelling = {plain(name): name for name in self.names}
+        listed = [spelling.get(plain(region)) for region in regions]
+        if all(listed) and len(set(listed)) == len(regions):
+            return tuple(map(str, listed))
         by_code = dict(zip(self.codes, self.names, strict=False))
         codes = [region.removeprefix("region_") for region in regions]
         if tuple(regions) != numbered("region", len(regions)) and set(codes) <= set(by_code):
@@ -45,6 +49,12 @@ class RegionTable:
             raise InputError(
                 f"{source} has {len(regions)} regions, but {len(self.names)} are named in "
                 f"{self.path} ({examples(self.names)}). List just those, in the matrices' order."
+            )
+        if any(own not in (None, name) for own, name in zip(listed, self.names, strict=True)):
+            raise InputError(
+                f"{self.path} has some regions of {source} in another order, and lacks "
+                f"{examples(r for r, own in zip(regions, listed, strict=True) if not own)}."
+                " Spell the names alike, or put them in the same order."
             )
         return tuple(self.names)
 
@@ -107,7 +117,7 @@ def _with_header(sheet: Sheet) -> RegionTable | None:
             sheet.path,
             body.column(names[0]),
             body.column(codes[0]) if codes else [],
-            ["" if group.lower() in MISSING else group for group in groups],
+            list(map(one_spelling(groups).__getitem__, groups)),
             np.hstack([body.numbers(axis) for axis in axes]) if all(axes) else None,
         )
     return None

@@ -138,11 +138,11 @@ class Request:
         regions = list(dict.fromkeys(name for own in lacking.values() for name in own))
         if len(lacking) == n_scans:
             everywhere = [name for name in regions if all(name in own for own in lacking.values())]
-            lack = f"All lack {examples(everywhere, 20)}" if everywhere else "Each lacks some"
+            lack = f": all lack {examples(everywhere, 20)}" if everywhere else ""
             raise InputError(
-                f"Every subject is one {reason}. {lack}. Keep them with "
-                f"--exclude-regions {','.join(everywhere or regions)}; a study then needs the same "
-                "regions left out at every site, by that option or its setting exclude_regions."
+                f"Nobody is left after excluding subjects {reason}{lack}. Keep them with "
+                f"--exclude-regions {','.join(everywhere or regions)}. A study then needs the same "
+                "regions left out at every site, by that option or by its setting exclude_regions."
             )
         self.exclude(lacking, reason, {scan: examples(own) for scan, own in lacking.items()})
         if len(regions) <= 20:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from augfedcbt.data.people import LONGITUDINAL, earliest_first, parse_scan, people_of
-from augfedcbt.data.readers.cells import one_spelling
+from augfedcbt.data.readers.cells import misread_numbers, one_spelling
 from augfedcbt.data.readers.conditions import Condition, meeting
 from augfedcbt.data.readers.participants import Participants
 from augfedcbt.data.readers.request import Request
@@ -24,7 +24,7 @@ class Roster:
         self._scans = _of_session(_one_stream(source.scans, request), request)
         self._table: Listing | None = None
         if participants:
-            self._table, self._mismatch = participants.join(self._scans)
+            self._table, self._mismatch = participants.join(source, self._scans)
         self._listings = [*([self._table] if self._table else []), *source.listings]
         self.people = dict(zip(source.scans, people_of(source.scans), strict=True))
         for cohort in source.earlier:
@@ -84,7 +84,13 @@ class Roster:
         if doubtful:
             self._request.note(f"Left empty, as duplicates differ: {examples(doubtful, 8)}.")
         identifying = plain(self._request.person_column or "")
-        return {n: _spelled(own, scans) for n, own in columns.items() if plain(n) != identifying}
+        spelled = {n: _spelled(own, scans) for n, own in columns.items() if plain(n) != identifying}
+        if odd := [f"{n} ({own[0]})" for n, v in spelled.items() if (own := misread_numbers(v))]:
+            self._request.note(
+                f"These columns are kept as text, as not every value is a plain number without "
+                f"thousands separators: {examples(odd, 8)}."
+            )
+        return spelled
 
     def sites(
         self, column: str | None, split_by: str | None, scans: Sequence[str]

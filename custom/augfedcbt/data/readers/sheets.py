@@ -101,8 +101,8 @@ class Sheet:
                     "file again, or mend that line."
                 )
 
-    def numbers(self, positions: Sequence[int]) -> np.ndarray:
-        """The columns at `positions`, all of one measure, as floats; NaN where missing."""
+    def numbers(self, positions: Sequence[int], large: bool = False) -> np.ndarray:
+        """The columns at `positions` as floats, NaN where missing. `large` ones pass 1,000."""
         # Beside semicolons, a point may mark thousands.
         if self.records and self.delimiter != ";":
             with suppress(ValueError):
@@ -110,7 +110,7 @@ class Sheet:
                     self.records, float, None, self.separator, usecols=positions, ndmin=2
                 )
         cells = self.take(range(len(self)), positions)
-        if doubt := doubtful_number([cell for own in cells for cell in own], self.delimiter):
+        if doubt := doubtful_number([cell for own in cells for cell in own], self.delimiter, large):
             raise InputError(
                 f"{self.path}: the mark in {doubt!r} could stand for thousands or decimals. Save "
                 "the file with decimal points and no thousands separators."

@@ -49,7 +49,7 @@ class Listing:
             for (scan, _), cell in zip(listed, cells, strict=True):
                 own = found[name].setdefault(scan, [])
                 if means[cell] and all(means[cell] != meaning(other) for other in own):
-                    own.append(f"'{cell}'" if doubtful else cell)
+                    own.append(f"'{cell}'" if doubtful and not cell.isdecimal() else cell)
         return found
 
 

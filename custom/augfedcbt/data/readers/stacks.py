@@ -14,6 +14,7 @@ from augfedcbt.data.readers.cells import counts_up
 from augfedcbt.data.readers.request import Request
 from augfedcbt.data.readers.sheets import read_sheets
 from augfedcbt.data.readers.text_matrices import Labelled, read_edge_list, read_labelled
+from augfedcbt.data.readers.vocabulary import names_summary, plain
 from augfedcbt.data.validity import check_limits
 from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
@@ -141,13 +142,23 @@ def _from_text(path: Path, request: Request) -> Stack:
     block = block or read_labelled(sheet, vectors=bool(request.edge_order))
     if is_matrix:
         return _from_square(path, block)
-    rows = () if counts_up(block.down) else tuple(block.down)
     if request.edge_order:
-        networks, several = _as_networks(path, block.values, request, {}, alone=False)
-        return Stack(path, networks, rows if len(rows) == len(networks) else (), (), (), several)
+        return _from_vectors(path, block, request)
     by_rows = (request.axes or "").lower().startswith("r")
     networks, _ = _as_networks(path, block.values, request, {}, alone=False)
     return Stack(path, networks, regions=_region_names(block.down if by_rows else block.across))
+
+
+def _from_vectors(path: Path, block: Labelled, request: Request) -> Stack:
+    summaries = [row for row, name in enumerate(block.down) if names_summary(name)]
+    for row in summaries:
+        request.note(f"Left out the row '{block.down[row]}' of {path}: no subject.")
+    vectors = np.delete(block.values, summaries, axis=0)
+    networks, several = _as_networks(path, vectors, request, {}, alone=False)
+    names = [name for name in block.down if not names_summary(name)]
+    # A column of one subject's edges has the edges' names beside it, and pandas counts from 0.
+    is_named = len(names) == len(networks) and not (counts_up(names) and names[0] == "0")
+    return Stack(path, networks, tuple(names) if is_named else (), has_subject_axis=several)
 
 
 def _from_square(path: Path, block: Labelled) -> Stack:
@@ -155,7 +166,6 @@ def _from_square(path: Path, block: Labelled) -> Stack:
     if matrix.shape[0] != matrix.shape[1] or len(matrix) < 2:
         _refuse_shape(path, matrix.shape, across)
     if across and down and across != down and not counts_up(down):
-        # R puts an X before a column's name that starts with a digit, and points for hyphens.
         if sorted(across) == sorted(down):
             matrix = matrix[[down.index(region) for region in across]]
         elif counts_up(across) or list(map(_as_in_r, across)) == list(map(_as_in_r, down)):
@@ -166,7 +176,8 @@ def _from_square(path: Path, block: Labelled) -> Stack:
 
 
 def _as_in_r(name: str) -> str:
-    return "".join(filter(str.isalnum, name.removeprefix("X")))
+    """R puts an X before a column's name that starts with a digit, and points for hyphens."""
+    return plain(name).removeprefix("x")
 
 
 def _region_names(labels: list[str]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Tables of regions' measures, with a row for each scan and a column for each region."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,18 +9,23 @@ import pandas as pd
 
 from augfedcbt.data.atlases import ATLASES, atlas_of
 from augfedcbt.data.people import scan_name
-from augfedcbt.data.readers.cells import counts_up, is_number
+from augfedcbt.data.readers.cells import counts_up
 from augfedcbt.data.readers.headers import Header
 from augfedcbt.data.readers.morphology import Measure
 from augfedcbt.data.readers.request import Request
 from augfedcbt.data.readers.sheets import Sheet
 from augfedcbt.data.readers.source import Listing
-from augfedcbt.data.readers.vocabulary import names_sessions, names_subjects, parse_heading, plain
+from augfedcbt.data.readers.vocabulary import (
+    LARGE_VIEWS,
+    names_sessions,
+    names_subjects,
+    names_summary,
+    parse_heading,
+    plain,
+)
 from augfedcbt.data.validity import check_limits
 from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
-
-_SUMMARY_ROWS = {"mean", "average", "median", "total", "sum", "sd", "std", "stdev", "min", "max"}
 
 
 @dataclass
@@ -81,9 +86,8 @@ class Table:
     def _values(
         self, group: _Group, rows: dict[str, list[int]], scans: Collection[str]
     ) -> pd.DataFrame:
-        numbers = self.sheet.rows([r for scan in scans for r in rows[scan]]).numbers(
-            [*group.regions]
-        )
+        wanted = self.sheet.rows([row for scan in scans for row in rows[scan]])
+        numbers = wanted.numbers(list(group.regions), large=group.view in LARGE_VIEWS)
         index = [scan for scan in scans for _ in rows[scan]]
         return pd.DataFrame(numbers, index, list(group.regions.values()))
 
@@ -117,7 +121,7 @@ class Table:
                     continue
             if not identifier:
                 raise InputError(f"{sheet.place(row)} has no identifier. Add one.")
-            if not is_number(identifier) and plain(identifier) in _SUMMARY_ROWS:
+            if names_summary(identifier):
                 self._request.note(f"Left out the row '{identifier}' of {sheet.path}: no subject.")
             else:
                 kept.append(row)
@@ -136,7 +140,7 @@ class Table:
     def _require_distinct(self, group: _Group) -> None:
         region, count = Counter(group.regions.values()).most_common(1)[0]
         if count > 1:
-            names: Sequence[str] = [
+            names = [
                 repr(self._header.names[p]) for p, own in group.regions.items() if own == region
             ]
             raise InputError(

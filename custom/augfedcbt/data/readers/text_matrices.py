@@ -45,6 +45,11 @@ def read_labelled(sheet: Sheet, vectors: bool = False) -> Labelled:
         raise InputError(
             f"{sheet.path} holds no matrix of numbers. Copy it again, or move it away."
         )
+    # A row of numbers with a slip in it is no header.
+    while start and 2 * sum(map(is_number, above := sheet.cells(start - 1))) > len(above) > 2:
+        if above[0].startswith("#"):
+            break
+        start -= 1
     if _is_numeric_header(sheet.from_row(start)):
         start += 1
     body = sheet.from_row(start)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from augfedcbt.data.atlases import ATLASES, DESIKAN_KILLIANY, SUBCORTEX, atlas_name
 
 ASEG = "aseg"
+# Measures whose values run into the thousands.
+LARGE_VIEWS = ("area", "volume", "numvert")
+_SUMMARY_ROWS = {"mean", "average", "median", "total", "sum", "sd", "std", "stdev", "min", "max"}
 _VIEWS = {
     "thickness": ("thickavg", "thick", "thck"),
     "thicknessstd": ("thickstd",),
@@ -100,6 +103,11 @@ def region_name(name: str) -> str | None:
 def names_subjects(column: str) -> bool:
     """Whether `column` is a usual name for identifiers."""
     return bool(plain(column) and _IDENTIFIER.fullmatch(plain(column)))
+
+
+def names_summary(identifier: str) -> bool:
+    """Whether `identifier` heads a row that sums up the others."""
+    return identifier.rstrip(":. ").casefold() in _SUMMARY_ROWS
 
 
 def names_sessions(column: str) -> bool:
