@@ -12,15 +12,15 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from augfedcbt.federation.augmentation import GENERATOR, generate
+from augfedcbt.federation.learner import Workbench
+from augfedcbt.federation.loop import run_in_process
+from augfedcbt.federation.methods import METHODS
 from threadpoolctl import threadpool_limits
 
 from augfedcbt.data.cohort import load_cohort
 from augfedcbt.evaluation.measures import HeldOut
 from augfedcbt.evaluation.protocol import Design, draw_trial
-from augfedcbt.federation.augmentation import GENERATOR, generate
-from augfedcbt.federation.learner import Workbench
-from augfedcbt.federation.loop import run_in_process
-from augfedcbt.federation.methods import METHODS
 
 PLUS = METHODS["augfedcbt-plus"]
 METHODS["unguided"] = replace(PLUS, name="unguided", augmentation=None)

@@ -18,8 +18,9 @@ import torch
 from baseline import StockDGN, median_seconds
 
 import augfedcbt
-from augfedcbt.federation.settings import Settings
-from augfedcbt.federation.split import split_subjects
+from augfedcbt.federation.settings import StudySettings
+from augfedcbt.federation.site.policy import Policy
+from augfedcbt.federation.site.split import split_people
 from augfedcbt.models.loss import DGNLoss
 
 
@@ -41,7 +42,8 @@ def simulate(paths, out):
 def baseline_seconds(paths, result):
     cohorts = {path.stem: augfedcbt.load_cohort(path) for path in paths}
     scaled = [
-        result.scaled(c, split_subjects(len(c), n, Settings()).train) for n, c in cohorts.items()
+        result.scaled(c, split_people(c, n, StudySettings(), Policy()).train)
+        for n, c in cohorts.items()
     ]
     networks = torch.from_numpy(np.concatenate(scaled))
     model, loss = StockDGN(networks.shape[-1]), DGNLoss(networks)

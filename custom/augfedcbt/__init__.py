@@ -7,25 +7,16 @@ from augfedcbt.errors import AugFedCBTError, InputError, RunError
 from augfedcbt.version import __version__
 
 if TYPE_CHECKING:
-    from augfedcbt.api import (
-        Result,
-        compare,
-        demo,
-        load_result,
-        reproduce,
-        resume,
-        run,
-        score,
-        simulate,
-        write_job,
-        write_report,
-        write_resume_job,
-    )
+    from augfedcbt.api.jobs import job_sheet, restart_job, site_ledger, write_job, write_resume_job
+    from augfedcbt.api.results import Result, compare, load_result, write_report
+    from augfedcbt.api.runs import demo, reproduce, resume, run, simulate
+    from augfedcbt.api.subjects import expected, harmonize, score
     from augfedcbt.data.abide import fetch_abide
     from augfedcbt.data.cohort import Cohort, load_cohort
     from augfedcbt.data.importing import import_cohort
     from augfedcbt.data.synthetic import synthetic_cohorts
     from augfedcbt.flare.kit import init_site
+    from augfedcbt.flare.recipe import StudyRecipe
     from augfedcbt.models.dgn import DGN
 
 __all__ = [
@@ -35,40 +26,51 @@ __all__ = [
     "InputError",
     "Result",
     "RunError",
+    "StudyRecipe",
     "__version__",
     "compare",
     "demo",
+    "expected",
     "fetch_abide",
+    "harmonize",
     "import_cohort",
     "init_site",
+    "job_sheet",
     "load_cohort",
     "load_result",
     "reproduce",
+    "restart_job",
     "resume",
     "run",
     "score",
     "simulate",
+    "site_ledger",
     "synthetic_cohorts",
     "write_job",
     "write_report",
     "write_resume_job",
 ]
-_OUTSIDE_API = {
-    "Cohort": "data.cohort",
-    "DGN": "models.dgn",
-    "fetch_abide": "data.abide",
-    "import_cohort": "data.importing",
-    "init_site": "flare.kit",
-    "load_cohort": "data.cohort",
-    "synthetic_cohorts": "data.synthetic",
+_MODULES = {
+    "api.jobs": ("job_sheet", "restart_job", "site_ledger", "write_job", "write_resume_job"),
+    "api.results": ("Result", "compare", "load_result", "write_report"),
+    "api.runs": ("demo", "reproduce", "resume", "run", "simulate"),
+    "api.subjects": ("expected", "harmonize", "score"),
+    "data.abide": ("fetch_abide",),
+    "data.cohort": ("Cohort", "load_cohort"),
+    "data.importing": ("import_cohort",),
+    "data.synthetic": ("synthetic_cohorts",),
+    "flare.kit": ("init_site",),
+    "flare.recipe": ("StudyRecipe",),
+    "models.dgn": ("DGN",),
 }
 
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that the command line and FLARE's server start quickly."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

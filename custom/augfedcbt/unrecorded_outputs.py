@@ -24,6 +24,7 @@ def recognise(folder: Path) -> dict[str, list[Path]]:
         "comparison" if comparison else "report": page,
         "job": list(_job(folder)),
         "scores": list(_scores(folder)),
+        "cohorts": [path for path in folder.glob("cohorts/synthetic_?.npz") if _is_synthetic(path)],
     }
 
 
@@ -69,6 +70,12 @@ def _scores(folder: Path) -> Iterator[Path]:
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / "cbts.npz") as archive:
         if {"cbts.npy", "format_version.npy"} <= set(archive.namelist()):
             yield from (folder / name for name in ("cbts.npz", "subjects.csv", "deviations.csv"))
+
+
+def _is_synthetic(path: Path) -> bool:
+    with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archive.read("synthetic.npy").endswith(b"\x01")
+    return False
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from augfedcbt.federation.methods import METHODS
 from builders import QUICK, QUICK_OPTIONS, small_cohort
 from command import augfedcbt as command
 
@@ -12,7 +13,6 @@ from augfedcbt import InputError, reproduce, write_report
 from augfedcbt.evaluation.arms import ARMS, arm_settings
 from augfedcbt.evaluation.experiment import do_run, plan_experiment
 from augfedcbt.evaluation.protocol import Design, draw_trial
-from augfedcbt.federation.methods import METHODS
 
 COHORT = replace(small_cohort(70), sites=["X"] * 25 + ["Y"] * 20 + ["Z"] * 20 + ["tiny"] * 5)
 

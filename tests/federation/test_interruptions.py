@@ -4,14 +4,14 @@ import json
 from itertools import count
 
 import pytest
+from augfedcbt.federation.loop import drive
+from augfedcbt.federation.methods import METHODS
+from augfedcbt.federation.policy import Policy
 from builders import QUICK, assert_same_templates, small_cohort, small_sites
 
 from augfedcbt import RunError
 from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
-from augfedcbt.federation.loop import drive
 from augfedcbt.federation.messages import Kind, Task
-from augfedcbt.federation.methods import METHODS
-from augfedcbt.federation.policy import Policy
 from augfedcbt.federation.server import Server
 from augfedcbt.federation.settings import Settings
 from augfedcbt.federation.site import Site

@@ -3,17 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from augfedcbt.federation.augmentation import mirror, shared_noise
+from augfedcbt.federation.learner import Workbench
+from augfedcbt.federation.methods import METHODS
+from augfedcbt.federation.methods.time_weighted import TimeWeighted
+from augfedcbt.federation.split import split_subjects
 from builders import QUICK, assert_same_templates, small_cohort, small_sites
 from hypothesis import given
 from hypothesis import strategies as st
 
 import augfedcbt
-from augfedcbt.federation.augmentation import mirror, shared_noise
-from augfedcbt.federation.learner import Workbench
-from augfedcbt.federation.methods import METHODS
-from augfedcbt.federation.methods.time_weighted import TimeWeighted
 from augfedcbt.federation.settings import Settings
-from augfedcbt.federation.split import split_subjects
 from augfedcbt.models.templates import geometric_median
 
 

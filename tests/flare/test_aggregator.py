@@ -2,13 +2,13 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from augfedcbt.federation.combining import FedAvg
+from augfedcbt.federation.rounds import Round
 from nvflare.apis.dxo import DataKind, from_shareable
 from nvflare.apis.fl_constant import ReservedKey
 from nvflare.apis.fl_context import FLContext
 
 from augfedcbt import RunError
-from augfedcbt.federation.combining import FedAvg
-from augfedcbt.federation.rounds import Round
 from augfedcbt.federation.settings import Settings
 from augfedcbt.flare import wire
 from augfedcbt.flare.aggregator import RoundAggregator

@@ -10,12 +10,12 @@ import numpy as np
 import psutil
 import pytest
 import rehearsal
+from augfedcbt.federation.policy import SiteConfig
 from builders import QUICK, assert_same_templates, small_cohort
 from local_federation import SERVER, SITES, LocalFederation
 from simulator import ROOT, faulty_job
 
 import augfedcbt
-from augfedcbt.federation.policy import SiteConfig
 from augfedcbt.flare.layout import Status
 
 COHORTS = dict(zip(SITES, augfedcbt.synthetic_cohorts().values(), strict=True))

@@ -2,11 +2,11 @@ import json
 import shutil
 
 import pytest
+from augfedcbt.federation.methods import METHODS
 from builders import QUICK, assert_same_templates, small_sites
 from simulator import ROOT, simulate, workspace
 
 import augfedcbt
-from augfedcbt.federation.methods import METHODS
 from augfedcbt.federation.settings import read_yaml
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from augfedcbt.federation.loop import drive, local_site
 
 import augfedcbt
 from augfedcbt.evaluation.experiment import Experiment, Run
 from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
-from augfedcbt.federation.loop import drive, local_site
 from augfedcbt.federation.server import Server
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from augfedcbt.federation.methods import METHODS
 from builders import QUICK, small_cohort, small_sites
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -16,7 +17,6 @@ from scipy.io import loadmat
 
 import augfedcbt
 from augfedcbt.data.atlases import ATLASES
-from augfedcbt.federation.methods import METHODS
 from augfedcbt.federation.result import Incident
 from augfedcbt.report import run_tables
 from augfedcbt.report.methods_text import methods_paragraph, references

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from augfedcbt.cli import cohorts, deployment, results, runs
+from augfedcbt.cli import cohorts, deployment, results, runs, subjects
 from augfedcbt.errors import AugFedCBTError
 from augfedcbt.version import __version__
 
@@ -22,13 +22,16 @@ app.command("import")(cohorts.import_)
 app.command()(cohorts.check)
 app.command()(cohorts.fetch)
 app.command()(runs.simulate)
+app.command()(runs.run)
 app.command()(runs.resume)
 app.command()(deployment.job)
 app.add_typer(deployment.site, name="site")
 app.command()(runs.reproduce)
 app.command()(results.report)
 app.command()(results.compare)
-app.command()(results.score)
+app.command()(subjects.score)
+app.command()(subjects.harmonize)
+app.command()(subjects.expected)
 
 
 def _show_version(asked: bool) -> None:
@@ -58,3 +61,5 @@ def main() -> None:
         app()
     except (AugFedCBTError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: This machine ran out of memory. Use fewer regions, views or subjects.")

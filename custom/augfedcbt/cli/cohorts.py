@@ -103,7 +103,7 @@ def check(cohorts: Annotated[list[Path], Argument(metavar="COHORT...")]) -> None
     """
     from augfedcbt.data.checks import examine
     from augfedcbt.data.compatibility import Outline, incompatibilities
-    from augfedcbt.federation.policy import Policy
+    from augfedcbt.federation.site.policy import Policy
 
     outlines, sound = {}, True
     for path in cohorts:

@@ -13,10 +13,10 @@ from augfedcbt.cli.options import (
     Method,
     ScaleFrom,
     Seed,
+    pairs,
     study_settings,
     text,
 )
-from augfedcbt.errors import InputError
 
 site = Typer(
     help="Set up a hospital's site.\n\n\b\nExample:\n"
@@ -46,16 +46,37 @@ def job(
     print(f"Wrote {out}. Submit it with nvflare job submit.")
 
 
+Kit = Annotated[Path, Argument(help="The startup kit's folder, with startup/ and local/.")]
+
+
 @site.command()
 def init(
-    kit: Annotated[Path, Argument(help="The startup kit's folder, with startup/ and local/.")],
+    kit: Kit,
     cohorts: Annotated[
         list[str] | None, text("NAME=PATH", "A cohort that jobs may name; repeatable.", "--cohort")
     ] = None,
-    min_subjects: Annotated[int | None, text("N", "Behind anything that leaves; 5.")] = None,
-    allow: Annotated[str | None, text("A,B", "Kinds of aggregate that may leave; all.")] = None,
+    min_subjects: Annotated[int | None, text("N", "People behind anything that leaves; 5.")] = None,
+    allow: Annotated[str | None, text("A,B", "Kinds of aggregate that may leave, or all.")] = None,
+    require: Annotated[str | None, text("secure|private|nothing", "Of every study.")] = None,
+    epsilon_budget: Annotated[float | None, text("X", "In all. Refuses exact studies.")] = None,
+    delta_budget: Annotated[float | None, text("X", "In all; 0.0001.")] = None,
+    refuse_differencing: Annotated[
+        bool | None,
+        Option(
+            "--refuse-differencing/--allow-differencing",
+            help="Refuse a study that, with earlier ones, would single someone out.",
+            show_default=False,
+        ),
+    ] = None,
+    pins: Annotated[
+        list[str] | None, text("SITE=FINGERPRINT", "Mask only with these; repeatable.", "--pin")
+    ] = None,
+    forbid_code: Annotated[bool, Option("--forbid-code", help="Refuse jobs with code.")] = False,
     threads: Annotated[int | None, text("N", "For training.")] = None,
-    runs_dir: Annotated[Path | None, text("DIR", "For the site's logs and results.")] = None,
+    device: Annotated[str | None, text("cpu|cuda:N", "For training, whatever a job says.")] = None,
+    runs_dir: Annotated[
+        Path | None, text("DIR", "For the site's logs, ledger and results.")
+    ] = None,
     simulator: Annotated[
         bool, Option("--simulator", help="Make a workspace for `nvflare simulator` instead.")
     ] = False,
@@ -66,25 +87,64 @@ def init(
 
     \b
     Example:
-      augfedcbt site init kit --cohort controls-rh=ours.npz --min-subjects 10
+      augfedcbt site init kit --cohort controls-rh=ours.npz --min-subjects 10 --forbid-code
     """
-    named = {}
-    for pair in cohorts or ():
-        name, equals, path = pair.partition("=")
-        if not equals or not path:
-            raise InputError(f"--cohort {pair}: expected NAME=PATH, such as default=ours.npz.")
-        named[name] = Path(path).expanduser()
+    from augfedcbt.federation.site.identity import fingerprint_of
+    from augfedcbt.flare.authorization import open_rights
+    from augfedcbt.flare.kit import container_obstacle
+
+    named = pairs("--cohort", cohorts, "default=ours.npz")
     config = augfedcbt.init_site(
         kit,
-        named,
+        {name: Path(path).expanduser() for name, path in named.items()},
         simulator=simulator,
+        forbid_code=forbid_code,
         min_subjects=min_subjects,
         allow=allow,
+        require=require,
+        epsilon_budget=epsilon_budget,
+        delta_budget=delta_budget,
+        refuse_differencing=refuse_differencing,
+        peers=pairs("--pin", pins, "site-2=FINGERPRINT"),
         threads=threads,
+        device=device,
         runs_dir=runs_dir and runs_dir.resolve(),
     )
+    local, policy = kit.resolve() / "local", config.policy
     print(f"Set up {kit / 'local'}.")
+    if (kit / "startup" / "fed_server.json").exists():
+        return
     for name, location in config.cohorts.items():
         print(f"  cohort {name}: {location}")
-    policy = config.policy
-    print(f"  may leave, from {policy.min_subjects} subjects or more: {', '.join(policy.allow)}")
+    print(f"  may leave, from {policy.min_subjects} people or more: {', '.join(policy.allow)}")
+    if not simulator:
+        print(f"  fingerprint, for other sites to pin: {fingerprint_of(local / config.runs_dir)}")
+        for warning in open_rights(local):
+            print(f"Warning: {warning}")
+        if obstacle := container_obstacle(local, config):
+            print(f"Warning: This site will refuse every job, as {obstacle}")
+
+
+@site.command()
+def sheet(
+    job: Annotated[Path, Argument(help="The job's folder.")],
+    kit: Annotated[Path | None, text("KIT", "The site's startup kit, for its own policy.")] = None,
+) -> None:
+    """For an ethics board: what a job sends from this site, and who sees it.
+
+    \b
+    Example:
+      augfedcbt site sheet study --kit kit > sheet.md
+    """
+    print(augfedcbt.job_sheet(job, kit))
+
+
+@site.command()
+def ledger(kit: Kit) -> None:
+    """What this site has sent in all its runs, and what is left of its privacy budget.
+
+    \b
+    Example:
+      augfedcbt site ledger kit
+    """
+    print(augfedcbt.site_ledger(kit))

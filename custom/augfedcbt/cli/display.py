@@ -9,18 +9,25 @@ if TYPE_CHECKING:
 
     from augfedcbt.federation.result import Result
 
-_MOST_COLUMNS = 7
+_MOST_COLUMNS, _MOST_ROWS = 7, 12
+
+
+def _number(value: float) -> str:
+    return f"{value:.2e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
 
 
 def show_table(table: "pd.DataFrame") -> None:
-    print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="-"), end="\n\n")
+    print(table.to_string(index=False, float_format=_number, na_rep="-"), end="\n\n")
 
 
 def show_result(result: "Result") -> None:
+    """Print what a run found, in short."""
     from augfedcbt.report import run_tables
 
-    print(f"{result.method} on {len(result.sites)} {'synthetic ' * result.synthetic}site(s)\n")
-    show_table(run_tables.cohorts(result))
+    kind = "synthetic site" if result.synthetic else "site"
+    print(f"{result.method} on {len(result.sites)} {kind}{'s' if len(result.sites) > 1 else ''}\n")
+    sites = run_tables.cohorts(result)
+    show_table(sites if result.templates else sites.drop(columns="rounds"))
     if not (generators := run_tables.generators(result)).empty:
         print("Error on validation subjects of each generator, and of the site's median networks")
         show_table(generators)
@@ -28,8 +35,22 @@ def show_result(result: "Result") -> None:
         floor = f"; the floor is {result.floor:.3f}" if result.floor else ""
         print(f"Centeredness on test subjects (lower is better{floor})")
         show_table(scores if scores.shape[1] <= _MOST_COLUMNS else scores.iloc[:, :3])
-    for warning in result.warnings:
-        print(f"Warning: {warning}")
+    for place, table in result.tables().items():
+        if "p_holm" in table:
+            holm, rate = ((table[column] < 0.05).sum() for column in ("p_holm", "q"))
+            print(
+                f"{place}.csv: of {len(table)} tests, {holm} pass Holm's 5% and {rate} an FDR of 5%"
+            )
+            shown = [*table.columns[: table.columns.get_loc("se")], "t", "p_holm", "q"]
+            show_table(table.nsmallest(5, "p")[shown])
+        else:
+            print(f"{place}.csv")
+            show_table(table.head(_MOST_ROWS))
+    print(
+        *result.notes,
+        *(f"Warning: {text}" for text in result.warnings if text not in result.faults),
+        sep="\n",
+    )
 
 
 @contextmanager
@@ -37,6 +58,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """Yields a function of (phase, done, total). Without a terminal it prints a few lines."""
     from rich import progress
     from rich.console import Console
+    from rich.markup import escape
 
     console = Console(stderr=True)
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
@@ -47,9 +69,10 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         task = bar.add_task("Starting", total=None)
 
         def update(phase: str, done: int, total: int) -> None:
-            bar.update(task, description=phase, completed=done, total=total)
-            if plain and (step := (phase, 5 * done // total)) not in shown:
+            bar.update(task, description=escape(phase), completed=done, total=total or None)
+            if (plain or not total) and (step := (phase, 5 * done // (total or 1))) not in shown:
                 shown.add(step)
-                console.print(f"{phase}: {done}/{total}", highlight=False)
+                line = f"{phase}: {done}/{total}" if total else phase
+                console.print(line, highlight=False, markup=False, soft_wrap=True)
 
         yield update

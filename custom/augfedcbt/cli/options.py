@@ -1,9 +1,13 @@
 """Options that several commands share."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
+
+import augfedcbt
+from augfedcbt.errors import InputError
 
 
 def text(metavar: str, explanation: str, *names: str) -> Any:
@@ -12,7 +16,7 @@ def text(metavar: str, explanation: str, *names: str) -> Any:
 
 Method = Annotated[
     str | None,
-    text("NAME", "augfedcbt (default), fedcbt, augdgn, dgn, fedcbt-tw, augfedcbt-plus, fedmedian."),
+    text("NAME", "augfedcbt (default), fedmedian, or another in the manual's settings."),
 ]
 Config = Annotated[Path | None, text("YAML", "A file of settings.")]
 Assignments = Annotated[list[str] | None, text("KEY=VALUE", "One setting; repeatable.", "--set")]
@@ -23,14 +27,24 @@ BundleCode = Annotated[
 ]
 
 
+def pairs(option: str, given: list[str] | None, example: str) -> dict[str, str]:
+    """The NAME=VALUE texts of a repeatable option."""
+    split = [pair.partition("=") for pair in given or ()]
+    for name, equals, value in split:
+        if not value:
+            raise InputError(f"{option} {name}{equals}: expected a pair, such as {example}.")
+    return {name.strip(): value.strip() for name, _, value in split}
+
+
 def study_settings(
     config: Path | None, assignments: list[str] | None, scale_from: Path | None, **options: Any
 ) -> dict[str, Any]:
     """Checked here, since an unknown key could otherwise pass for another argument of the API."""
-    from augfedcbt.federation.result import Result
-    from augfedcbt.federation.settings import Settings, gather
+    from augfedcbt.catalog import plan_study
+    from augfedcbt.federation.settings import gather
 
-    scales = Result.load(scale_from).scales if scale_from else None
+    scales = augfedcbt.load_result(scale_from).scales if scale_from else None
     values = gather(config, assignments or (), view_scale=scales, **options)
-    Settings.parse(values, f"{config} or --set" if config else "settings")
+    for warning in plan_study(values, f"{config} or --set" if config else "settings").warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
     return values

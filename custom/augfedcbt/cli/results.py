@@ -12,6 +12,10 @@ from augfedcbt.cli.options import text
 
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run, downloaded job or experiment.")],
+    atlas_files: Annotated[
+        list[Path] | None,
+        text("FILE", "An .annot, GIFTI labels or coordinates; repeatable.", "--atlas-file"),
+    ] = None,
 ) -> None:
     """Write report.html, with each figure as SVG and PNG and each table as CSV.
 
@@ -19,7 +23,7 @@ def report(
     Example:
       augfedcbt report run
     """
-    print(f"Report: {augfedcbt.write_report(folder)}")
+    print(f"Report: {augfedcbt.write_report(folder, atlas_files or ())}")
 
 
 def compare(
@@ -27,7 +31,7 @@ def compare(
     run_b: Path,
     out: Annotated[Path, text("DIR", "By default, comparison.")] = Path("comparison"),
 ) -> None:
-    """Show where two groups' templates differ.
+    """Describe where two groups' templates differ. For a test, use analysis=contrast.
 
     \b
     Example:
@@ -42,21 +46,3 @@ def compare(
         if not table.empty:
             show_table(table)
     print(*comparison.notes, CAVEAT, f"Report: {out / 'report.html'}", sep="\n")
-
-
-def score(
-    run: Path,
-    cohort: Path,
-    out: Annotated[Path, text("DIR", "By default, scores.")] = Path("scores"),
-    template: Annotated[str, text("NAME", "A site; by default, consortium.")] = "consortium",
-) -> None:
-    """At a site: each subject's CBT, distance and most deviating regions.
-
-    \b
-    Example:
-      augfedcbt score run new_patients.npz --out scores
-    """
-    table = augfedcbt.score(run, cohort, out, template=template).table
-    print(f"The furthest of {len(table)} subject(s) from the template")
-    show_table(table.nlargest(5, "cbt_distance").iloc[:, :4])
-    print(f"Wrote {out}. It describes single subjects, so keep it at the site.")

@@ -1,4 +1,4 @@
-"""Commands that train on this machine."""
+"""Commands that run a study on this machine."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,10 +19,10 @@ from augfedcbt.cli.options import (
     study_settings,
     text,
 )
-from augfedcbt.errors import InputError
+from augfedcbt.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from augfedcbt.api import Result
+    from augfedcbt.api.results import Result
 
 Out = Annotated[Path, text("DIR", "The folder for the result.")]
 
@@ -45,57 +45,72 @@ def demo(
     _watch(partial(augfedcbt.demo, out, **values), out)
 
 
-def simulate(
-    cohorts: Annotated[
-        list[Path], Argument(metavar="COHORT...", help="One site each, named after the file.")
-    ],
-    out: Out,
-    method: Method = None,
-    config: Config = None,
-    assignments: Assignments = None,
-    seed: Seed = None,
-    scale_from: ScaleFrom = None,
-) -> None:
-    """Train on cohort files in FLARE's simulator, and write a report.
+def _study_command(name: str, explanation: str) -> Callable[..., None]:
+    """`simulate` and `run` take the same arguments."""
 
-    \b
-    Example:
-      augfedcbt simulate sites/NYU.npz sites/UM_1.npz sites/PITT.npz --out run
-    """
-    values = study_settings(config, assignments, scale_from, method=method, seed=seed)
-    _watch(partial(augfedcbt.simulate, cohorts, out, **values), out)
+    def command(
+        cohorts: Annotated[
+            list[Path], Argument(metavar="COHORT...", help="One site each, named after the file.")
+        ],
+        out: Out,
+        method: Method = None,
+        config: Config = None,
+        assignments: Assignments = None,
+        seed: Seed = None,
+        scale_from: ScaleFrom = None,
+    ) -> None:
+        values = study_settings(config, assignments, scale_from, method=method, seed=seed)
+        _watch(partial(getattr(augfedcbt, name), cohorts, out, **values), out)
+
+    command.__name__ = name
+    command.__doc__ = (
+        f"{explanation}\n\nAfter an interruption, the same command continues it.\n\n\b\nExamples:\n"
+        f"  augfedcbt {name} sites/NYU.npz sites/UM_1.npz sites/PITT.npz --out run\n"
+        f"  augfedcbt {name} sites/*.npz --out test --set analysis=contrast --set term=group"
+    )
+    return command
+
+
+simulate = _study_command("simulate", "Run a study in FLARE's simulator, and write a report.")
+run = _study_command("run", "Run a study in one process, without FLARE, and write a report.")
 
 
 def resume(
     run: Annotated[
-        Path, Argument(help="A simulation's folder, or a deployed job's folder or checkpoint.")
+        Path, Argument(help="A run's folder; or a deployed job's id, folder or checkpoint.")
     ],
     out: Annotated[
-        Path | None, text("DIR", "For a deployed job: where to write the new job.")
+        Path | None, text("DIR", "For a deployed job's folder: where to write the new job.")
+    ] = None,
+    startup_kit: Annotated[
+        Path | None, text("KIT", "For a job's id: an admin's kit, to abort it and submit the rest.")
     ] = None,
     assignments: Assignments = None,
     bundle_code: BundleCode = False,
 ) -> None:
-    """Continue an interrupted run from its last round.
+    """Continue an interrupted run from its last step.
 
     --set may change min_sites and the time-outs.
 
     \b
     Examples:
       augfedcbt resume run
+      augfedcbt resume JOB_ID --startup-kit admin_kit
       augfedcbt resume checkpoint.npz --out resumed_job
     """
-    from augfedcbt.federation.checkpoint import check_changes
-    from augfedcbt.federation.settings import gather
+    from augfedcbt.federation.settings import check_changes, gather
 
-    changes = check_changes(gather(None, assignments or ()))
-    if out is None:
-        _watch(partial(augfedcbt.resume, run, **changes), run)
-    else:
+    check_changes(changes := gather(None, assignments or ()))
+    if startup_kit:
+        new = augfedcbt.restart_job(str(run), startup_kit, bundle_code=bundle_code, **changes)
+        print(f"Job {run} has ended, and continues as job {new}")
+    elif out:
         done = augfedcbt.write_resume_job(run, out, bundle_code=bundle_code, **changes)
         print(
             f"Wrote {out}, which continues after round {done}. Submit it with nvflare job submit."
         )
+    else:
+        _watch(partial(augfedcbt.resume, run, **changes), run)
 
 
 def reproduce(
@@ -142,7 +157,16 @@ def reproduce(
 
 
 def _watch(work: Callable[..., "Result"], out: Path) -> None:
+    from augfedcbt.api.runs import NOTHING_TO_RESUME
+
     with progress_bar() as update:
         result = work(progress=update)
+    if NOTHING_TO_RESUME in result.warnings:
+        print(NOTHING_TO_RESUME)
+        return
     show_result(result)
-    print(f"Report: {out / 'report.html'}\nTensorBoard: tensorboard --logdir {out / 'tb_events'}")
+    print(f"Report: {out / 'report.html'}")
+    if result.templates and (out / "tb_events").is_dir():
+        print(f"TensorBoard: tensorboard --logdir {out / 'tb_events'}")
+    if result.faults:
+        raise RunError(" ".join(result.faults))

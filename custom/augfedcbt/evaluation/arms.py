@@ -5,25 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from augfedcbt.analyses.template import method_of
+from augfedcbt.catalog import stored_study
 from augfedcbt.data.cohort import Cohort
 from augfedcbt.evaluation.age import ALL_VIEWS, PLAIN, AgeTest, ages_of
 from augfedcbt.evaluation.protocol import Trial
 from augfedcbt.evaluation.scoring import score_subjects
-from augfedcbt.federation.loop import run_in_process
+from augfedcbt.federation.local import LocalSites
 from augfedcbt.federation.messages import Arrays
-from augfedcbt.federation.methods import METHODS
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
-from augfedcbt.federation.rounds import sample_size
-from augfedcbt.federation.settings import Settings
+from augfedcbt.federation.stage import Study
+from augfedcbt.methods import METHODS
 from augfedcbt.models.templates import geometric_median, mean_template
+from augfedcbt.stages.training import sample_size
 
 POOLED_DGN = "pooled-dgn"
 BASELINES = ("site-mean", "consortium-mean", "floor")
 ARMS = (*METHODS, POOLED_DGN, *BASELINES)
 
 
-def arm_settings(arm: str, trial: Trial, training: Mapping[str, Any]) -> Settings | None:
+def arm_settings(arm: str, trial: Trial, training: Mapping[str, Any]) -> Study | None:
     """The settings of an arm's run, from the user's in `training`. A baseline has none."""
     if arm in BASELINES:
         return None
@@ -31,18 +33,19 @@ def arm_settings(arm: str, trial: Trial, training: Mapping[str, Any]) -> Setting
     method = "fedcbt" if arm == POOLED_DGN else arm
     if method == "fedmedian":
         return trial.settings(method=method)
-    alone = {} if METHODS[method].federated and arm != POOLED_DGN else {"site_fraction": 1}
-    settings = trial.settings(**{**training, **alone, "method": method})
+    federated = method_of(trial.settings(method=method)).federated and arm != POOLED_DGN
+    values = {**training, **({} if federated else {"site_fraction": 1}), "method": method}
+    chosen = trial.settings(**values).values
     # When only some sites train in a round, each takes more steps, so the total stays the same.
     n_sites = len(trial.hospitals)
-    steps = settings.local_steps * n_sites / sample_size(n_sites, settings.site_fraction)
-    return settings.model_copy(update={"local_steps": round(steps)})
+    steps = chosen["local_steps"] * n_sites / sample_size(n_sites, chosen["site_fraction"])
+    return trial.settings(**values | {"local_steps": round(steps)})
 
 
-def run_arm(arm: str, trial: Trial, settings: Settings | None) -> tuple[Arrays, Result | None]:
+def run_arm(arm: str, trial: Trial, settings: Study | None) -> tuple[Arrays, Result | None]:
     """A template for each hospital and for the consortium, and the run that gave them, if any."""
     if settings is not None and arm != POOLED_DGN:
-        run = run_in_process(trial.hospitals, settings, 1)
+        run = LocalSites(trial.hospitals, stored_study, threads=1).run(settings)
         return run.templates, run
     pooled, result = np.concatenate([c.networks for c in trial.hospitals.values()]), None
     if settings is not None:
@@ -50,7 +53,7 @@ def run_arm(arm: str, trial: Trial, settings: Settings | None) -> tuple[Arrays, 
         everyone = Cohort.from_array(
             pooled, regions=one.regions, views=one.views, edges=one.edges, signed=one.signed
         )
-        result = run_in_process({"pooled": everyone}, settings, 1)
+        result = LocalSites({"pooled": everyone}, stored_study, threads=1).run(settings)
         shared = result.template
     else:
         shared = (

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from augfedcbt.errors import InputError
-from augfedcbt.federation.combining import weighted_mean
 from augfedcbt.federation.result import Result
+from augfedcbt.federation.server.sums import weighted_mean
 
 CAVEAT = (
     "This comparison is descriptive. It has no test of significance and no control for age, sex or "
-    "scanner, and two templates also differ by sampling and by training."
+    "scanner, and two templates also differ by sampling and by training. For a test, run both "
+    "groups together with analysis=contrast."
 )
 TOP_EDGES = 20
 
@@ -25,6 +26,8 @@ class Comparison:
     b: Result
 
     def __post_init__(self) -> None:
+        if other := [run.analysis for run in (self.a, self.b) if not run.templates]:
+            raise InputError(f"compare needs two templates, and a run of {other[0]} has none.")
         for axis in ("regions", "views"):
             if odd := sorted(set(getattr(self.a, axis)) ^ set(getattr(self.b, axis))):
                 raise InputError(
@@ -74,7 +77,7 @@ class Comparison:
     def sites(self) -> pd.DataFrame:
         """Each common site's difference against the mean difference of the other sites."""
         own, edges = self._site_differences, self._ranked_edges
-        counts = {s: (self.a.sites[s].subjects.train, self.b.sites[s].subjects.train) for s in own}
+        counts = {s: (self.a.sites[s].count("train"), self.b.sites[s].count("train")) for s in own}
         rows = []
         for site in own:
             rest = {other: own[other] for other in own if other != site}

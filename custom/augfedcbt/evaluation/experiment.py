@@ -15,6 +15,7 @@ import pandas as pd
 from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
+from augfedcbt.catalog import plan_study
 from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.errors import InputError
 from augfedcbt.evaluation.age import ages_of
@@ -22,10 +23,10 @@ from augfedcbt.evaluation.arms import ARMS, BASELINES, age_scores, arm_settings,
 from augfedcbt.evaluation.measures import HeldOut
 from augfedcbt.evaluation.plan import FORMAT_VERSION, Plan, Run, cohort_digest
 from augfedcbt.evaluation.protocol import Design, draw_trial
+from augfedcbt.federation.door import usable_cores
 from augfedcbt.federation.messages import Arrays
 from augfedcbt.federation.result import software_versions
-from augfedcbt.federation.settings import Settings
-from augfedcbt.federation.site import usable_cores
+from augfedcbt.federation.stage import Study
 from augfedcbt.federation.store import read_state, write_state
 from augfedcbt.files import write_json
 from augfedcbt.outputs import require_replaceable
@@ -102,7 +103,9 @@ def plan_experiment(
     plan = Plan(
         design=design,
         methods=tuple(arm for arm in ARMS if not methods or arm in (*methods, *BASELINES)),
-        settings=Settings.parse(training).model_dump(mode="json", include=set(training)),
+        settings={
+            key: value for key, value in plan_study(training).values.items() if key in training
+        },
         cohort_sha256=cohort_digest(cohort),
         regions=cohort.regions,
         synthetic=cohort.synthetic,
@@ -117,7 +120,7 @@ def plan_experiment(
     return experiment
 
 
-def _require_continuable(experiment: Experiment, settings: Mapping[str, Settings | None]) -> None:
+def _require_continuable(experiment: Experiment, settings: Mapping[str, Study | None]) -> None:
     """Refuse a folder that holds any plan or run but this experiment's own."""
     out, plan = experiment.folder, experiment.plan
     if (out / PLAN_FILE).exists():

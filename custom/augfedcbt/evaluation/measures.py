@@ -1,14 +1,8 @@
 """How well a template stands for held-out networks of shape (subjects, R, R, views)."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from scipy.special import rel_entr
 
-from augfedcbt.data.cohort import Cohort
-from augfedcbt.federation.result import Result
-from augfedcbt.federation.settings import Settings
-from augfedcbt.federation.split import split_subjects
 from augfedcbt.models.templates import centeredness, geometric_median
 
 DAMPING = 0.85
@@ -17,17 +11,6 @@ DAMPING = 0.85
 def floor_of(networks: np.ndarray) -> float:
     """The least centeredness that any template can have on these networks."""
     return centeredness(geometric_median(networks), networks)
-
-
-def pooled_floor(result: Result, cohorts: Mapping[str, Cohort]) -> float | None:
-    """The floor on all sites' test subjects, which only a simulation has in one place."""
-    settings = Settings.parse(result.settings)
-    held_out = [
-        result.scaled(cohorts[name], split_subjects(len(cohorts[name]), name, settings).test)
-        for name, site in result.sites.items()
-        if site.scores
-    ]
-    return floor_of(np.concatenate(held_out)) if held_out else None
 
 
 def strength(network: np.ndarray) -> np.ndarray:

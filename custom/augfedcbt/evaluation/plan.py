@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from augfedcbt.data.cohort import Cohort
 from augfedcbt.evaluation.protocol import Design
-from augfedcbt.federation.settings import Settings
+from augfedcbt.federation.stage import Study
 
 FORMAT_VERSION = 2
 
@@ -49,9 +49,11 @@ class Plan(BaseModel):
             "version": self.versions["augfedcbt"],
         }
 
-    def fingerprint(self, run: Run, settings: Settings | None) -> str:
+    def fingerprint(self, run: Run, settings: Study | None) -> str:
         """What a run's file must carry to count as finished. `settings` include every default."""
-        values = settings and settings.model_dump(mode="json", exclude={"seed", "view_scale"})
+        values = settings and {
+            key: settings.values[key] for key in settings.used if key not in ("seed", "view_scale")
+        }
         text = json.dumps([self.identity(), run, values], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 

@@ -10,16 +10,18 @@ from pydantic import Field, model_validator
 from scipy.cluster.vq import kmeans2
 from scipy.spatial.distance import cdist
 
+from augfedcbt.catalog import plan_study
 from augfedcbt.data.cohort import Cohort, numbered
 from augfedcbt.errors import InputError
 from augfedcbt.federation.names import check_site_name, random_stream
-from augfedcbt.federation.policy import Policy
-from augfedcbt.federation.settings import Checked, Count, Fraction, Listed, Settings, Whole
+from augfedcbt.federation.settings import Count, Fraction, Listed, Validated, Whole
+from augfedcbt.federation.site.policy import Policy
+from augfedcbt.federation.stage import Study
 
 SMALLEST_HOSPITAL = Policy().min_subjects
 
 
-class Design(Checked):
+class Design(Validated):
     """docs/settings.md explains each key."""
 
     subjects: Count = 186
@@ -56,10 +58,10 @@ class Trial:
     def scaled(self, networks: np.ndarray) -> np.ndarray:
         return networks / np.array(list(self.view_scale.values()), dtype=np.float32)
 
-    def settings(self, **values: Any) -> Settings:
+    def settings(self, **values: Any) -> Study:
         """The test set is already out, and one cohort's subjects cannot differ in units."""
         fixed = {"test_fraction": 0, "validation_fraction": 0, "unit_ratio": 1e30}
-        return Settings.parse(values | fixed | {"seed": self.seed, "view_scale": self.view_scale})
+        return plan_study(values | fixed | {"seed": self.seed, "view_scale": self.view_scale})
 
 
 def draw_trial(cohort: Cohort, design: Design, simulation: int, fold: int = 0) -> Trial:

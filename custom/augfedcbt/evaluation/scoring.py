@@ -1,18 +1,23 @@
 """Single subjects against a template. This runs at a site, and all that it gives stays there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from augfedcbt.analyses.template import method_of
+from augfedcbt.catalog import stored_study
 from augfedcbt.data.cohort import Cohort
 from augfedcbt.data.compatibility import Outline, incompatibilities
 from augfedcbt.errors import InputError
-from augfedcbt.federation.learner import Workbench
 from augfedcbt.federation.result import Result
-from augfedcbt.federation.settings import Settings
+from augfedcbt.files import write_arrays
+from augfedcbt.learning.learner import TrainingData
 from augfedcbt.models.templates import distances
+from augfedcbt.tables import write_table
 
+FORMAT_VERSION = 1
 TOP_REGIONS = 3
 
 
@@ -25,14 +30,62 @@ class SubjectScores:
             deviating regions.
         deviations: For each region, the mean absolute difference of its edges from the template's.
         cbts: (subjects, R, R), in the run's order of regions.
+        warnings: What the user should know.
     """
 
     table: pd.DataFrame
     deviations: pd.DataFrame
     cbts: np.ndarray
+    warnings: list[str] = field(default_factory=list)
+
+    def write(self, folder: Path) -> None:
+        """Fill an empty folder."""
+        write_table(folder / "subjects.csv", self.table)
+        write_table(folder / "deviations.csv", self.deviations.reset_index())
+        axes = {"subjects": self.deviations.index, "regions": self.deviations.columns}
+        names = {axis: np.array(list(own), dtype=str) for axis, own in axes.items()}
+        write_arrays(
+            folder / "cbts.npz", {"format_version": FORMAT_VERSION, "cbts": self.cbts} | names
+        )
+
+
+def require_comparable(result: Result, cohort: Cohort) -> Cohort:
+    """`cohort` with the run's regions in their order, or an InputError if it is of another kind.
+
+    Its views must be among the run's, and in the same units.
+    """
+    cohort, excluded = cohort.with_signs_joined(), set(result.settings.get("exclude_regions", ()))
+    cohort = cohort.aligned([r for r in cohort.regions if r not in excluded], cohort.views)
+    views = [view for view in result.views if view in cohort.views] or list(result.views)
+    own = Outline.of(
+        cohort if views[0] not in cohort.views else cohort.aligned(cohort.regions, views)
+    )
+    # Scales that were given say nothing of units, and results of format 1 have nothing else.
+    usual = result.typical_edge or (() if result.settings["view_scale"] else result.view_scale)
+    sizes = dict(zip(own.views, own.typical_edge, strict=True)) | dict(
+        zip(result.views, usual, strict=False)
+    )
+    typical = tuple(sizes.get(view, 1.0) for view in views)
+    run = Outline(result.regions, tuple(views), result.atlas, typical, result.edges)
+    outlines = {"The cohort": own, "the run": run}
+    if problems := incompatibilities(outlines, result.settings["unit_ratio"], reference="the run"):
+        raise InputError(" ".join(problems))
+    return cohort.aligned(result.regions, views)
+
+
+def require_all_views(result: Result, cohort: Cohort) -> Cohort:
+    """As `require_comparable`, for work that needs every view of the run."""
+    cohort = require_comparable(result, cohort)
+    if lacking := [view for view in result.views if view not in cohort.views]:
+        raise InputError(
+            f"The cohort has other views than the run: it lacks {', '.join(lacking)}. Import it "
+            "with the run's --views."
+        )
+    return cohort
 
 
 def score_subjects(result: Result, cohort: Cohort, template: str) -> SubjectScores:
+    """Each scan of `cohort` against the run's template of this name."""
     if template not in result.templates:
         raise InputError(f"--template {template}: the run has {', '.join(result.templates)}.")
     if not result.model:
@@ -40,13 +93,9 @@ def score_subjects(result: Result, cohort: Cohort, template: str) -> SubjectScor
             f"With {result.method}, each site keeps its own model. Give the site's copy of the "
             "run: site_files/SITE of a simulation, or its folder under the site's runs_dir."
         )
-    settings = Settings.parse(result.settings | {"device": "cpu"})
-    run = Outline(result.regions, result.views, result.atlas, result.view_scale)
-    outlines = {"The cohort": Outline.of(cohort), "the run": run}
-    if problems := incompatibilities(outlines, settings.unit_ratio, reference="the run"):
-        raise InputError(" ".join(problems))
-    networks, centre = result.scaled(cohort), result.templates[template]
-    learner = settings.recipe.learner(Workbench("scoring", settings, networks, networks[:0]))
+    networks, centre = result.scaled(require_all_views(result, cohort)), result.templates[template]
+    data = TrainingData("scoring", result.seed, networks, networks[:0], result.signed, device="cpu")
+    learner = method_of(stored_study(result.settings)).learner(data)
     cbts = learner.cbts(result.model, networks).astype(np.float32)
     deviations = np.abs(cbts - centre).sum(axis=2) / (len(centre) - 1)
     ranked = np.array(result.regions)[np.argsort(-deviations, axis=1)[:, :TOP_REGIONS]]

@@ -6,6 +6,7 @@ from scipy import stats
 
 from augfedcbt.evaluation.age import PLAIN
 from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.statistics.inference import holm
 
 TOPOLOGY = ["strength_mae", "pagerank_mae", "effective_size_mae", "strength_kl"]
 MEASURES = ["centeredness", "excess", *TOPOLOGY]
@@ -14,15 +15,6 @@ CAVEAT = (
     "one cohort and share subjects, so they are not independent: intervals and p-values describe "
     "this cohort, and are too optimistic about a new one."
 )
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's step-down correction. NaN, for a test that could not be made, stays NaN."""
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(p_values))
-    scaled = p_values[order] * np.arange(len(p_values), 0, -1)
-    adjusted[order] = np.minimum(np.maximum.accumulate(scaled), 1)
-    return adjusted
 
 
 def half_interval(values: pd.Series) -> float:

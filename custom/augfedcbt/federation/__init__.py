@@ -1,1 +1,1 @@
-"""Each step of each method, at a site and at the server, free of any transport."""
+"""What every study runs on: messages, a site's door, the server's sums, and the one driver."""

@@ -1,105 +1,104 @@
-"""The first phase: sites describe their data, and the server settles names and scales."""
+"""What the sites of a study have in common, and what is known of each."""
 
-from collections.abc import Mapping
-from typing import Annotated, Self
+from collections.abc import Iterable
+from typing import Annotated
 
 import numpy as np
-from pydantic import Field, StrictInt, model_validator
+from pydantic import BaseModel, Field, StrictInt
 
-from augfedcbt.data.cohort import MAX_REGIONS, MAX_VIEWS, Cohort, EdgeKind
-from augfedcbt.data.compatibility import Outline, incompatibilities, reference_site
-from augfedcbt.errors import RunError
-from augfedcbt.federation.settings import Amount, Checked, Positive, Settings
+from augfedcbt.data.cohort import Cohort, EdgeKind
+from augfedcbt.federation.messages import MIN_SUBJECTS, Kind
+from augfedcbt.federation.settings import Amount, Positive, Validated
 
 # More than any study has scanned, so a larger count is a fault.
 Headcount = Annotated[StrictInt, Field(ge=0, le=1_000_000)]
 
 
-class Counts(Checked):
+class Counts(Validated):
+    """People, not scans."""
+
     train: Annotated[Headcount, Field(ge=1)]
     validation: Headcount
     test: Headcount
 
 
-class Description(Checked):
-    """What a site says of itself. The figures cover its training subjects only."""
+class SiteRecord(BaseModel):
+    """One site's part in a run. In a masked study, the consortium's record has the figures.
 
-    subjects: Counts
-    regions: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_REGIONS)]
-    views: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_VIEWS)]
-    atlas: str
-    synthetic: bool
-    view_means: tuple[Amount, ...]
-    typical_edge: tuple[Amount, ...]
+    Attributes:
+        subjects: None in a private study, which releases no count.
+        min_subjects, withholds: What the site's policy says.
+        rounds: Those that it trained in, counted from 1.
+        history: For each metric, a value for each of those rounds.
+        generator: The metrics of its augmentation.
+        scores: Each template's centeredness on its test subjects.
+    """
 
-    @model_validator(mode="after")
-    def _one_figure_for_each_view(self) -> Self:
-        if not len(self.views) == len(self.view_means) == len(self.typical_edge):
-            raise ValueError("expected one figure for each view")
-        return self
+    subjects: Counts | None = None
+    min_subjects: int = MIN_SUBJECTS
+    withholds: tuple[Kind, ...] = ()
+    rounds: list[int] = []
+    history: dict[str, list[float | None]] = {}
+    generator: dict[str, float] = {}
+    scores: dict[str, float] = {}
 
-    @classmethod
-    def of(cls, training: Cohort, subjects: Counts) -> Self:
-        return cls(
-            subjects=subjects,
-            synthetic=training.synthetic,
-            view_means=tuple(training.networks.mean(axis=(0, 1, 2), dtype=np.float64)),
-            **{k: v for k, v in vars(Outline.of(training)).items() if k in cls.model_fields},
-        )
-
-    @property
-    def outline(self) -> Outline:
-        return Outline(self.regions, self.views, self.atlas, self.typical_edge)
+    def count(self, group: str) -> int:
+        """The people in "train", "validation" or "test", or 0 where that is not released."""
+        return getattr(self.subjects, group, 0)
 
 
-class Agreement(Checked):
+class Incident(BaseModel):
+    """A step that a site missed, and why."""
+
+    site: str
+    phase: str
+    round: int | None = None
+    reason: str
+
+
+class Layout(Validated):
+    """The axes of the networks, and what they hold. `Cohort` explains the shared names.
+
+    Attributes:
+        has_measures: Regional measures came with the networks.
+        from_measures: Each edge is the absolute difference of two of those.
+    """
+
     regions: tuple[str, ...]
     views: tuple[str, ...]
-    view_scale: tuple[Positive, ...]
     atlas: str
     synthetic: bool
     edges: EdgeKind = "unknown"
     signed: bool = False
+    has_measures: bool = False
+    from_measures: bool = False
     region_groups: tuple[str, ...] = ()
     coordinates: tuple[tuple[float, float, float], ...] = ()
+
+
+class Agreement(Layout):
+    """The layout of a study, with its scales.
+
+    Attributes:
+        view_scale: What each view is divided by.
+        typical_edge: For each view, the size of an edge in the source's units, if it is known.
+    """
+
+    view_scale: tuple[Positive, ...]
+    typical_edge: tuple[Amount, ...] = ()
 
     @property
     def scales(self) -> dict[str, float]:
         """The view scales as the `view_scale` setting, for another run to reuse."""
         return dict(zip(self.views, self.view_scale, strict=True))
 
+    def with_scales(self, scales: Iterable[float], typical: Iterable[float] = ()) -> "Agreement":
+        """The agreement with these view scales, and these sizes of a typical edge."""
+        sizes = {"view_scale": tuple(scales), "typical_edge": tuple(typical)}
+        return Agreement.model_validate(dict(self) | sizes)
+
     def scaled(self, cohort: Cohort, rows: np.ndarray | None = None) -> np.ndarray:
-        """The networks of all subjects or `rows`, in the agreed order and the templates' units."""
-        if rows is not None and not len(rows):
-            n_regions = len(self.regions)
-            return np.empty((0, n_regions, n_regions, len(self.views)), dtype=np.float32)
-        chosen = cohort if rows is None else cohort.select(rows)
-        scale = np.array(self.view_scale, dtype=np.float32)
-        return chosen.aligned(self.regions, self.views).networks / scale
-
-
-def agree(descriptions: Mapping[str, Description], settings: Settings) -> Agreement:
-    outlines = {site: description.outline for site, description in descriptions.items()}
-    if problems := incompatibilities(outlines, settings.unit_ratio):
-        raise RunError("The sites cannot train together. " + " ".join(problems))
-    reference = descriptions[reference_site(outlines)]
-    sites = [descriptions[site] for site in sorted(descriptions)]
-    scale = settings.view_scale or {
-        view: np.average(
-            [site.view_means[site.views.index(view)] for site in sites],
-            weights=[site.subjects.train for site in sites],
-        )
-        for view in reference.views
-    }
-    if set(scale) != set(reference.views):
-        raise RunError(
-            f"view_scale is for {', '.join(scale)}, but the sites have "
-            f"{', '.join(reference.views)}. Give one scale for each of their views."
-        )
-    return Agreement(
-        regions=reference.regions,
-        views=reference.views,
-        view_scale=tuple(scale[view] for view in reference.views),
-        atlas=reference.atlas,
-        synthetic=any(site.synthetic for site in sites),
-    )
+        """The networks of all scans or of `rows`, in the agreed order and the templates' units."""
+        aligned = cohort.with_signs_joined().aligned(self.regions, self.views).networks
+        chosen = aligned if rows is None else aligned[rows]
+        return chosen / np.array(self.view_scale, dtype=np.float32)

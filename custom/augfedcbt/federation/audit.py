@@ -1,48 +1,49 @@
-"""A site's log of everything that it sends."""
+"""Describing a message for a site's log of everything that it sends."""
 
 import hashlib
 import json
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from augfedcbt.federation.messages import Message
+from augfedcbt.federation.masking.protocol import MASKED
+from augfedcbt.federation.messages import ERROR, Sent, Wire
 
-SENT_LOG = "sent.jsonl"
+
+def describe(reply: Wire, sent: Mapping[str, Sent]) -> Iterator[Wire]:
+    """For each field: its kind, its arrays' shapes, its other values in full, and a digest.
+
+    Args:
+        sent: The fields' declarations. The masking protocol's own messages have none.
+    """
+    masked = reply.get(MASKED, {})
+    for field, content in ({k: v for k, v in reply.items() if k != MASKED} | masked).items():
+        parts = dict(_parts(field, content))
+        shapes = {name: p.shape for name, p in parts.items() if isinstance(p, np.ndarray)}
+        yield {
+            "kind": str(sent[field].kind) if field in sent else ERROR if field == ERROR else "keys",
+            "masked": field in masked,
+            "shapes": shapes,
+            "values": {name: part for name, part in parts.items() if name not in shapes},
+            "sha256": digest(field, content),
+        }
 
 
-def describe(reply: Message) -> list[dict[str, Any]]:
-    """For each kind in a reply: its arrays' shapes, its other values in full, and a digest."""
-    entries = []
-    for kind, content in reply.items():
-        digest, shapes, values = hashlib.sha256(), {}, {}
-        for name, leaf in _leaves(kind, content):
-            digest.update(name.encode())
-            if isinstance(leaf, np.ndarray):
-                shapes[name] = leaf.shape
-                digest.update(leaf.tobytes())
-            else:
-                values[name] = leaf
-                digest.update(json.dumps(leaf).encode())
-        entries.append(
-            {"kind": kind, "shapes": shapes, "values": values, "sha256": digest.hexdigest()}
+def digest(name: str, content: Any) -> str:
+    """The SHA-256 of named content, whatever the order of its keys."""
+    running = hashlib.sha256()
+    for path, part in _parts(name, content):
+        running.update(path.encode())
+        running.update(
+            part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part).encode()
         )
-    return entries
+    return running.hexdigest()
 
 
-def log_sent(folder: Path, reply: Message, **context: Any) -> None:
-    stamp = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **context}
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / SENT_LOG).open("a", encoding="utf-8") as log:
-        log.writelines(json.dumps(stamp | entry) + "\n" for entry in describe(reply))
-
-
-def _leaves(name: str, content: Any) -> Iterator[tuple[str, Any]]:
+def _parts(name: str, content: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(content, dict):
         for key in sorted(content):
-            yield from _leaves(f"{name}/{key}", content[key])
+            yield from _parts(f"{name}/{key}", content[key])
     else:
         yield name, content

@@ -4,67 +4,66 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from augfedcbt.errors import InputError
-from augfedcbt.federation.agreement import Agreement
-from augfedcbt.federation.messages import Arrays, Message
-from augfedcbt.federation.result import Incident, SiteRecord
-from augfedcbt.federation.settings import Name, Settings, SiteName
+from augfedcbt.federation.agreement import Agreement, Incident, SiteRecord
+from augfedcbt.federation.messages import Record, Wire
+from augfedcbt.federation.settings import Name, SiteName
 from augfedcbt.federation.store import read_state, write_state
-from augfedcbt.version import __version__
 
+FORMAT_VERSION = 2
 CHECKPOINT_FILE = "checkpoint.npz"
-# Settings that a resumed run may change, since no template depends on them.
-PATIENCE = ("min_sites", "start_timeout", "round_timeout", "generator_timeout")
 
 
-def check_changes(changes: dict[str, Any]) -> dict[str, Any]:
-    if fixed := sorted(set(changes) - set(PATIENCE)):
-        raise InputError(
-            f"{', '.join(fixed)} cannot change in a resumed run; only {', '.join(PATIENCE)} can."
-        )
-    return changes
+class Checkpoint(Record):
+    """A run as far as it has got.
 
+    Attributes:
+        invited: The sites that were expected at the start, from which the quorum is counted.
+        sites: Those that take part.
+        consortium: The figures of a masked study, which no site has by itself.
+        stages: Each stage's own state, by its name.
+        finished: The stages that are done.
+        opened: The latest masked sum that was unmasked, and the sites in it.
+    """
 
-class Checkpoint(BaseModel):
-    model_config = ConfigDict(arbitrary_types_allowed=True)
-
-    settings: Settings
+    settings: dict[str, Any]
     run: Name = Field(default_factory=lambda: uuid.uuid4().hex)
+    invited: list[str] = Field(default_factory=list)
     agreement: Agreement | None = None
-    sites: dict[SiteName, SiteRecord] = {}
-    guide: np.ndarray | None = None
-    augmented: list[str] = []
+    sites: dict[SiteName, SiteRecord] = Field(default_factory=dict)
+    consortium: SiteRecord = Field(default_factory=SiteRecord)
+    stages: dict[str, Wire] = Field(default_factory=dict)
+    finished: list[str] = Field(default_factory=list)
     rounds_done: int = 0
-    model: Arrays = {}
-    memory: Message = {}
-    incidents: list[Incident] = []
-    warnings: list[str] = []
-
-    def request(self, n_sites: int) -> Message:
-        """What every task tells the sites."""
-        return {
-            "run": self.run,
-            "version": __version__,
-            "settings": self.settings.model_dump(mode="json"),
-            "n_sites": n_sites,
-            "agreement": self.agreement and self.agreement.model_dump(mode="json"),
-            "augmented": list(self.augmented),
-            "accepted": {name: s.rounds[-1] - 1 for name, s in self.sites.items() if s.rounds},
-        }
-
-    def with_settings(self, changes: dict[str, Any]) -> "Checkpoint":
-        settings = Settings.parse(self.settings.model_dump() | check_changes(changes))
-        return self.model_copy(update={"settings": settings})
+    opened: dict[str, list[str]] = Field(default_factory=dict)
+    incidents: list[Incident] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
 
     def save(self, path: Path) -> None:
-        write_state(path, self.model_dump())
+        """Write the checkpoint atomically."""
+        write_state(path, self.model_dump(), FORMAT_VERSION)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
+        """Open a checkpoint of any released format."""
+        stored = read_state(path, FORMAT_VERSION)
         try:
-            return cls.model_validate(read_state(path))
-        except ValidationError:
+            return cls.model_validate(stored if "stages" in stored else _from_format_1(stored))
+        except (ValidationError, KeyError, TypeError):
             raise InputError(f"{path} is damaged or from a later release of augfedcbt.") from None
+
+
+def _from_format_1(old: Wire) -> Wire:
+    """Format 1 had one pipeline, whose state lay at the top level."""
+    training = {key: old.pop(key) for key in ("model", "memory", "augmented")}
+    training["consortium_mean"] = old.pop("guide")
+    if old["agreement"] is None:
+        return old
+    absent = {event["site"] for event in old["incidents"] if event["phase"] == "describe"}
+    return old | {
+        "invited": sorted({*old["sites"], *absent}),
+        "stages": {"training": training},
+        "finished": ["agree", "scale"],
+    }

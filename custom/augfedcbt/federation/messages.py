@@ -1,32 +1,44 @@
 """What passes between the server and a site.
 
-A request is a dict. A reply maps each kind of aggregate to its content, which is plain values and
-arrays in nested dicts.
+A step pairs a typed request with a typed reply. Each field of a reply is declared with `Sent`, and
+the site's policy, the masks, the noise, the log and the sheet for an ethics board all read that.
 """
 
-from collections.abc import Mapping
-from enum import StrEnum
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
 
 from augfedcbt.errors import AugFedCBTError
 
-Message = dict[str, Any]
+# A message as it travels: plain values and arrays in nested dicts.
+Wire = dict[str, Any]
 Arrays = dict[str, np.ndarray]
+Group = Literal["train", "validation", "test"]
 ERROR = "error"
-# The fewest subjects behind anything in a reply, unless a site's policy says otherwise.
+# The fewest people behind anything in a reply, unless a site's policy says otherwise.
 MIN_SUBJECTS = 5
 
 
-class Task(StrEnum):
-    DESCRIBE = "describe"
-    MEAN = "mean"
-    AUGMENT = "augment"
-    TRAIN = "train"
-    TEMPLATE = "template"
-    SCORE = "score"
-    HALT = "halt"
+class Refusal(AugFedCBTError):
+    """A site will not do a step.
+
+    Args:
+        reason: Leaves the site, so it holds no data and no path.
+        detail: Stays in the site's own log, and may name people.
+    """
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason)
+        self.detail = detail
+
+
+class InvalidReply(AugFedCBTError):
+    """A site's reply cannot be used. The message says why, and holds no data."""
 
 
 class Kind(StrEnum):
@@ -40,46 +52,128 @@ class Kind(StrEnum):
     BASELINE = "baseline"
     METRICS = "metrics"
     SCORES = "scores"
+    EXCLUSIONS = "exclusions"
+    COVARIATE_SUMS = "covariate_sums"
+    REGRESSION_SUMS = "regression_sums"
+    SITE_EFFECTS = "site_effects"
 
 
-class Refusal(AugFedCBTError):
-    """A site will not do a task. The message leaves the site, so it holds no data and no path."""
+class Use(Enum):
+    """What the server does with a field, which decides what becomes of it in a masked study."""
+
+    OPEN = "read site by site, masked study or not: names and head counts"
+    OWN = "read site by site, and withheld in a masked study"
+    SUM = "added over sites"
+    MEAN = "averaged over sites by their head counts"
+    NOISED = "a row for each person, which the door clips, adds up and hides in noise"
 
 
-class InvalidReply(AugFedCBTError):
-    """A site's reply cannot be used. The message says why."""
+@dataclass(frozen=True)
+class Sent:
+    """Declares a field of a reply. A field whose default is None may be withheld.
+
+    Attributes:
+        what: A phrase for an ethics board.
+        people: The group that it is computed from exactly. None for names and rounded figures.
+    """
+
+    kind: Kind
+    use: Use
+    what: str
+    people: Group | None = "train"
+
+    def leaves(self, allowed: Collection[Kind], masked: bool, private: bool) -> bool:
+        """Whether it leaves a site that allows these kinds, in such a study."""
+        if self.kind not in allowed or (masked and self.use is Use.OWN):
+            return False
+        return self.use is Use.NOISED or not (private and self.people)
 
 
-def part(reply: Message, kind: Kind) -> Any:
-    if ERROR in reply:
-        raise InvalidReply(str(reply[ERROR])[:1000])
-    if kind not in reply:
-        raise InvalidReply(f"its reply holds no {kind}")
-    return reply[kind]
-
-
-def finite_array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
-        raise InvalidReply(f"its {name} is not an array of floats")
-    if value.shape != shape:
-        raise InvalidReply(f"its {name} has shape {value.shape}, not {shape}")
+def _finite(value: Any, info: ValidationInfo) -> Any:
+    if np.asarray(value).dtype.kind != "f":
+        raise InvalidReply(f"'{info.field_name}' in its reply is not made of floats")
     if not np.isfinite(value).all():
-        raise InvalidReply(f"its {name} holds NaN or infinite values")
+        raise InvalidReply(
+            f"'{info.field_name}' in its reply holds NaN or infinite values, as when training "
+            "diverges at too high a learning rate"
+        )
     return value
 
 
-def finite_arrays(values: Any, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
-    if not isinstance(values, dict) or values.keys() != shapes.keys():
-        raise InvalidReply("its update does not hold the model's arrays")
-    return {name: finite_array(values[name], shape, name) for name, shape in shapes.items()}
+Array = Annotated[np.ndarray, AfterValidator(_finite)]
+Number = Annotated[float, AfterValidator(_finite)]
 
 
-def finite_numbers(values: Any) -> dict[str, float]:
-    """Metrics or scores, which a site's policy may have withheld."""
-    values = {} if values is None else values
-    if not isinstance(values, dict) or not all(
-        isinstance(name, str) and isinstance(value, float) and np.isfinite(value)
-        for name, value in values.items()
-    ):
-        raise InvalidReply("its figures are not finite, as when a learning rate is too high")
-    return values
+class Record(BaseModel):
+    """A request, a reply, or a stage's part of a checkpoint."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+
+
+class Nothing(Record):
+    """The request or reply of a step that needs none."""
+
+
+Request = TypeVar("Request", bound=Record)
+Reply = TypeVar("Reply", bound=Record)
+
+
+@dataclass(frozen=True)
+class Step(Generic[Request, Reply]):
+    """One kind of exchange between the server and the sites.
+
+    Attributes:
+        task: The FLARE task that carries it, which also names the phase in messages.
+        decisive: Later steps build on it. So a site's refusal stops the run, and a site that is
+            silent leaves the study.
+        privacy_share: Its share of a private study's budget, if its reply is noised.
+    """
+
+    name: str
+    task: str
+    request: type[Request]
+    reply: type[Reply]
+    decisive: bool = False
+    privacy_share: float = 0.0
+
+    @property
+    def sent(self) -> Mapping[str, Sent]:
+        """The declaration of each field of the reply."""
+        return declarations(self.reply)
+
+    def requires(self, field: str) -> bool:
+        """Whether the step is useless without this field of the reply."""
+        return self.reply.model_fields[field].is_required()
+
+
+@cache
+def declarations(reply: type[Record]) -> dict[str, Sent]:
+    """By field, how a type of reply declares it."""
+    return {
+        name: marks[0]
+        for name, field in reply.model_fields.items()
+        if (marks := [mark for mark in field.metadata if isinstance(mark, Sent)])
+    }
+
+
+def read_reply(reply: type[Reply], message: Wire) -> Reply:
+    """A site's message as a record of this type, or InvalidReply with the site's own reason."""
+    if ERROR in message:
+        raise InvalidReply(str(message[ERROR])[:1000])
+    try:
+        return reply.model_validate(message)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InvalidReply(f"'{place[:100]}' in its reply is missing or impossible") from None
+
+
+def leaves(value: Any) -> Arrays:
+    """A summable field (a number, an array, or a dict of either) as arrays by key."""
+    items = value.items() if isinstance(value, dict) else [("", value)]
+    return {key: np.asarray(leaf) for key, leaf in items}
+
+
+def from_leaves(arrays: Arrays) -> Any:
+    """The inverse of `leaves`."""
+    values = {key: leaf if leaf.ndim else float(leaf) for key, leaf in arrays.items()}
+    return values[""] if list(values) == [""] else values

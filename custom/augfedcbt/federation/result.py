@@ -1,165 +1,198 @@
 """A finished run, and its folder."""
 
+import hashlib
 import platform
-from contextlib import suppress
+from collections.abc import Iterable
+from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from augfedcbt.errors import InputError
-from augfedcbt.federation.agreement import Agreement, Counts
-from augfedcbt.federation.messages import Arrays
+from augfedcbt.federation.agreement import Agreement, Incident, SiteRecord
+from augfedcbt.federation.messages import Arrays, InvalidReply, Record, Wire
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.settings import Name, SiteName
+from augfedcbt.federation.store import read_state, write_state
 from augfedcbt.files import read_array, read_arrays, write_array, write_arrays, write_json
+from augfedcbt.outputs import replacing
+from augfedcbt.tables import write_table
 from augfedcbt.version import __version__
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 2
 RESULT_FILE = "result.json"
+UNFINISHED = "unfinished"
 # Its space keeps it apart from every site's name.
 BASELINE = "plain average"
+_FIT_FILE = "fit.npz"
 
 
-class SiteRecord(BaseModel):
-    """One site's part in a run. Rounds count from 1, and `history` has a value for each of them.
+class Part(Record):
+    """A stage's part of a result. It is kept in a folder of its `name`, with its tables."""
 
-    `scores` is each template's centeredness on this site's test subjects.
-    """
+    name: ClassVar[str]
 
-    subjects: Counts
-    rounds: list[int] = []
-    history: dict[str, list[float | None]] = {}
-    generator: dict[str, float] = {}
-    scores: dict[str, float] = {}
+    @staticmethod
+    def restore(name: str, content: Wire) -> "Part":
+        """The part of this name, of the type that its stage's module declares."""
+        kinds = {kind.name: kind for kind in Part.__subclasses__()}
+        try:
+            return kinds[name].model_validate(content)
+        except (KeyError, ValidationError, InvalidReply):
+            raise InputError(
+                f"{name}/{_FIT_FILE} of this run is damaged or from a later release."
+            ) from None
+
+    def tables(self, agreement: Agreement) -> dict[str, "pd.DataFrame"]:
+        """By name, the tables that are written beside it as CSV files."""
+        return {}
+
+    def for_sites(self) -> "Part":
+        """What every site's copy of the result may hold of it."""
+        return self
 
 
-class Incident(BaseModel):
-    site: str
-    phase: str
-    round: int | None = None
-    reason: str
+SomePart = TypeVar("SomePart", bound=Part)
 
 
 class Result(Agreement):
     """Templates are (R, R), in the order of `regions` and the units of `networks / view_scale`.
 
     Attributes:
-        templates: Each site's template, and "consortium".
+        method: The template's method, or the name of another analysis.
+        used_settings: The keys of `settings` that the study read. Empty in format 1.
+        consortium: In a masked study, the curves and scores of all sites together.
+        exclusions: By reason, the scans that the sites left out, if they let that be known.
+        floor: The least possible centeredness on the pooled test subjects, in a simulation.
+        converged: Whether an iteration reached its tolerance; None if the method has none.
+        faults: Why the result must not be used, if it must not. They are among the `warnings`.
+        notes: What a reader should know, although nothing is wrong.
+        templates: Each site's template, and "consortium". Empty for other analyses.
+        one_template: They are all one matrix.
         baseline: The plain average of the training networks, if the sites let it leave.
         site_baselines: Each site's own plain average. Only the server's copy has them.
-        floor: The least possible centeredness on the pooled test subjects, in a simulation.
         model: The final shared model, which is empty when sites train alone.
+        parts: What other stages found, by name. See `part`.
     """
 
-    model_config = ConfigDict(arbitrary_types_allowed=True, extra="ignore")
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="ignore", frozen=False)
 
     format_version: int = FORMAT_VERSION
+    analysis: str = "template"
     method: str
     seed: int
     settings: dict[str, Any]
+    used_settings: tuple[str, ...] = ()
     versions: dict[str, str]
     sites: dict[SiteName, SiteRecord]
+    consortium: SiteRecord = Field(default_factory=SiteRecord)
+    exclusions: dict[str, int] = Field(default_factory=dict)
     floor: float | None = None
     augment_round: int | None = None
+    converged: bool | None = None
+    one_template: bool = False
     incidents: list[Incident] = Field(default_factory=list)
+    faults: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
-    template_names: tuple[Name, ...]
-    has_baseline: bool
-    has_site_baselines: bool = False
-    has_model: bool
+    notes: list[str] = Field(default_factory=list)
 
     templates: Arrays = Field(default_factory=dict, exclude=True, repr=False)
     baseline: np.ndarray | None = Field(default=None, exclude=True, repr=False)
     site_baselines: Arrays = Field(default_factory=dict, exclude=True, repr=False)
     model: Arrays = Field(default_factory=dict, exclude=True, repr=False)
+    parts: dict[str, Part] = Field(default_factory=dict, exclude=True, repr=False)
 
-    @classmethod
-    def of(
-        cls,
-        agreement: Agreement,
-        settings: dict[str, Any],
-        templates: Arrays,
-        baseline: np.ndarray | None,
-        model: Arrays,
-        **records: Any,
-    ) -> Self:
-        return cls(
-            **agreement.model_dump(),
-            method=settings["method"],
-            seed=settings["seed"],
-            settings=settings,
-            versions=software_versions(),
-            template_names=tuple(templates),
-            has_baseline=baseline is not None,
-            has_site_baselines=bool(records.get("site_baselines")),
-            has_model=bool(model),
-            templates=templates,
-            baseline=baseline,
-            model=model,
-            **records,
-        )
+    @model_validator(mode="after")
+    def _a_scale_for_each_view(self) -> Self:
+        if len(self.view_scale) != len(self.views):
+            raise ValueError("expected one view_scale for each view")
+        return self
 
     @property
     def template(self) -> np.ndarray:
         """The consortium's template."""
+        if CONSORTIUM not in self.templates:
+            raise InputError(f"This run is of analysis={self.analysis}, which makes no template.")
         return self.templates[CONSORTIUM]
+
+    @property
+    def agreement(self) -> Agreement:
+        """The layout and scales alone."""
+        return Agreement(**{name: getattr(self, name) for name in Agreement.model_fields})
+
+    @property
+    def template_names(self) -> tuple[str, ...]:
+        return tuple(self.templates)
+
+    def part(self, kind: type[SomePart]) -> SomePart | None:
+        """The part of this type, or None if the study had no stage that makes it."""
+        return found if isinstance(found := self.parts.get(kind.name), kind) else None
+
+    def add(self, part: Part) -> None:
+        """Make a part one of this result's."""
+        self.parts[part.name] = part
+
+    def tables(self) -> dict[str, "pd.DataFrame"]:
+        """The tables of every part, by their place in the folder, such as "contrast/edges"."""
+        return {
+            f"{name}/{title}": table
+            for name, part in self.parts.items()
+            for title, table in part.tables(self).items()
+        }
 
     def pooled_scores(self) -> dict[str, float]:
         """Each template's centeredness on the test subjects of all sites that gave scores."""
         scored = [site for site in self.sites.values() if site.scores]
-        weights = [site.subjects.test for site in scored]
-        return {
-            name: float(np.average([site.scores[name] for site in scored], weights=weights))
-            for name in (scored[0].scores if scored else ())
-        }
+        if self.consortium.scores or not scored:
+            return dict(self.consortium.scores)
+        names, weights = list(scored[0].scores), [site.count("test") for site in scored]
+        table = [[site.scores[name] for name in names] for site in scored]
+        return dict(zip(names, np.average(table, axis=0, weights=weights).tolist(), strict=True))
 
     def save(self, folder: str | Path) -> None:
-        """Write the folder in place of an earlier result. result.json comes last."""
-        folder = Path(folder)
-        with suppress(InputError, FileNotFoundError):
-            for name in self._read(folder / RESULT_FILE).template_names:
-                (folder / "templates" / f"{name}.npy").unlink(missing_ok=True)
-                (folder / "baselines" / f"{name}.npy").unlink(missing_ok=True)
-            for name in (RESULT_FILE, "baseline.npy", "model.npz"):
-                (folder / name).unlink(missing_ok=True)
-        for name, template in self.templates.items():
-            write_array(folder / "templates" / f"{name}.npy", template)
+        """Write the result into `folder`, in place of an earlier one and its report."""
+        with replacing(Path(folder), "result", outdates=["report"]) as new:
+            self.write(new)
+
+    def write(self, folder: Path, only_templates: Iterable[str] | None = None) -> None:
+        """Fill an empty folder. Of `one_template`, the copies can be limited to some names."""
+        names = only_templates if self.one_template and only_templates else self.templates
+        for name in set(names) & set(self.templates):
+            write_array(folder / "templates" / f"{name}.npy", self.templates[name])
         if self.baseline is not None:
             write_array(folder / "baseline.npy", self.baseline)
         for name, average in self.site_baselines.items():
             write_array(folder / "baselines" / f"{name}.npy", average)
         if self.model:
             write_arrays(folder / "model.npz", self.model)
-        write_json(folder / RESULT_FILE, self.model_dump(mode="json"))
+        for name, part in self.parts.items():
+            write_state(folder / name / _FIT_FILE, part.model_dump())
+        for place, table in self.tables().items():
+            write_table(folder / f"{place}.csv", table)
+        contents = _Contents(
+            template_names=tuple(self.templates),
+            has_baseline=self.baseline is not None,
+            has_site_baselines=bool(self.site_baselines),
+            has_model=bool(self.model),
+            model_sha256=_digest(self.model),
+            part_names=tuple(self.parts),
+        )
+        written = self.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
+        write_json(folder / RESULT_FILE, written | contents.model_dump())
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Open a result folder, or a job downloaded from FLARE that holds one."""
+        """Open and check a result folder, or a job downloaded from FLARE that holds one."""
         path = find_one(Path(folder), RESULT_FILE, "finished run")
-        result = cls._read(path)
-        folder = path.parent
-        arrays = {
-            "templates": {
-                name: read_array(folder / "templates" / f"{name}.npy")
-                for name in result.template_names
-            },
-            "baseline": read_array(folder / "baseline.npy") if result.has_baseline else None,
-            "site_baselines": {
-                name: read_array(folder / "baselines" / f"{name}.npy")
-                for name in result.template_names
-                if result.has_site_baselines and name != CONSORTIUM
-            },
-            "model": read_arrays(folder / "model.npz") if result.has_model else {},
-        }
-        return result.model_copy(update=arrays)
-
-    @classmethod
-    def _read(cls, path: Path) -> Self:
         try:
-            result = cls.model_validate_json(path.read_bytes())
+            text = path.read_bytes()
+            result, contents = cls.model_validate_json(text), _Contents.model_validate_json(text)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(
@@ -168,21 +201,69 @@ class Result(Agreement):
             ) from None
         if result.format_version > FORMAT_VERSION:
             raise InputError(f"{path} has format {result.format_version}. Upgrade augfedcbt.")
+        result._read_arrays(path.parent, contents)
         return result
+
+    def _read_arrays(self, folder: Path, contents: "_Contents") -> None:
+        @cache
+        def matrix(*parts: str) -> np.ndarray:
+            path, shape = folder.joinpath(*parts), (len(self.regions),) * 2
+            array = read_array(path)
+            if array.shape != shape or not _is_finite(array):
+                raise InputError(f"{path} is not a finite matrix of shape {shape}. Copy it again.")
+            return array
+
+        for name in contents.template_names:
+            shared = self.one_template and not (folder / "templates" / f"{name}.npy").exists()
+            self.templates[name] = matrix("templates", f"{CONSORTIUM if shared else name}.npy")
+            if contents.has_site_baselines and name != CONSORTIUM:
+                self.site_baselines[name] = matrix("baselines", f"{name}.npy")
+        self.baseline = matrix("baseline.npy") if contents.has_baseline else None
+        self.model = read_arrays(folder / "model.npz") if contents.has_model else {}
+        expected = contents.model_sha256 or _digest(self.model)
+        if _digest(self.model) != expected or not all(map(_is_finite, self.model.values())):
+            raise InputError(f"{folder / 'model.npz'} is damaged or of another run. Copy it again.")
+        for name in contents.part_names:
+            self.add(Part.restore(name, read_state(folder / name / _FIT_FILE)))
+
+
+class _Contents(Record):
+    """The keys of result.json that say which files belong to it."""
+
+    model_config = ConfigDict(extra="ignore", protected_namespaces=())
+
+    template_names: tuple[Name, ...]
+    has_baseline: bool
+    has_site_baselines: bool = False
+    has_model: bool
+    model_sha256: str = ""
+    part_names: tuple[Name, ...] = ()
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and bool(np.isfinite(array).all())
+
+
+def _digest(model: Arrays) -> str:
+    return hashlib.sha256(b"".join(model[name].tobytes() for name in sorted(model))).hexdigest()
 
 
 def find_one(folder: Path, name: str, what: str) -> Path:
-    """The file of this name that lies least deep under a folder."""
+    """The file of this name that lies least deep under a folder, but not in an unfinished run."""
     for depth in range(5):
-        if found := sorted(folder.glob("*/" * depth + name)):
-            if len(found) > 1:
-                places = ", ".join(str(path.parent) for path in found[:3])
-                raise InputError(f"{folder} holds more than one {what} ({places}). Name one.")
+        pattern = "[!.]*/" * depth + name
+        found = [p for p in folder.glob(pattern) if UNFINISHED not in p.relative_to(folder).parts]
+        if len(found) > 1:
+            places = ", ".join(str(path.parent) for path in sorted(found)[:3])
+            raise InputError(f"{folder} holds more than one {what} ({places}). Name one.")
+        if found:
             return found[0]
     raise InputError(f"{folder} holds no {what}: there is no {name} in it. Check the path.")
 
 
+@cache
 def software_versions() -> dict[str, str]:
+    """The versions of this package and of the libraries that a result depends on."""
     names = ("nvflare", "torch", "torch-geometric", "numba", "numpy")
     installed = {
         name: found.version for name in names for found in metadata.distributions(name=name)

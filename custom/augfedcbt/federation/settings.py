@@ -1,9 +1,9 @@
-"""A study's settings, and the one place where settings of any kind are validated."""
+"""Validating settings, and those that every study has. A stage or method declares its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import yaml
 from pydantic import (
@@ -16,11 +16,14 @@ from pydantic import (
     model_validator,
 )
 
-from augfedcbt.data.compatibility import UNIT_RATIO
 from augfedcbt.errors import InputError
-from augfedcbt.federation.methods import METHODS, Method
 from augfedcbt.federation.names import check_name, check_site_name
 from augfedcbt.files import reading
+
+# The fewest sites in a masked total: with two, each could subtract itself to get the other.
+FEWEST_MASKED_SITES = 3
+# Settings that a resumed run may change, since no result depends on them.
+CHANGEABLE = ("min_sites", "start_timeout", "round_timeout", "generator_timeout")
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -32,8 +35,8 @@ def _not_a_flag(value: Any) -> Any:
 def _as_list(value: Any) -> Any:
     """Lets a list be typed as `A,B` as well as `[A, B]`."""
     if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
-    return [value] if isinstance(value, int) else value
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return [value] if isinstance(value, int) else value or ()
 
 
 Whole = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)]
@@ -44,10 +47,11 @@ Fraction = Annotated[Amount, Field(lt=1)]
 Name = Annotated[str, AfterValidator(check_name)]
 SiteName = Annotated[str, AfterValidator(check_site_name)]
 Listed = BeforeValidator(_as_list)
+Texts = Annotated[tuple[str, ...], Listed]
 
 
-class Checked(BaseModel):
-    """Settings that refuse unknown keys and name what is wrong."""
+class Validated(BaseModel):
+    """Values that a person typed. Unknown keys and bad values are refused by name."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
@@ -55,91 +59,97 @@ class Checked(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: str = "settings") -> Self:
+        """The validated `values`, or an InputError that starts with `source`."""
+        refuse_unknown(values, cls.model_fields, source)
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
-            problems = "; ".join(cls._explain(problem) for problem in error.errors())
+            problems = "; ".join(map(_explain, error.errors()))
             raise InputError(f"{source}: {problems}") from None
 
-    @classmethod
-    def _explain(cls, problem: Mapping[str, Any]) -> str:
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
-            close = get_close_matches(key, cls.model_fields, n=1)
-            hint = f"Did you mean '{close[0]}'?" if close else f"Use {', '.join(cls.model_fields)}."
-            return f"unknown key '{key}'. {hint}"
-        message = problem["msg"].removeprefix("Value error, ")
-        return f"{key}={problem['input']!r}: {message}" if key else message
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    reason = problem.get("ctx", {}).get("error", problem["msg"])
+    return f"{key}={problem['input']!r}: {reason}" if key else str(reason)
 
 
-class Settings(Checked):
-    """Everything that a job may choose. docs/settings.md explains each key."""
+def refuse_unknown(given: Iterable[object], known: Collection[str], source: str) -> None:
+    """Raise InputError for keys that are not `known`, each with the nearest one that is."""
+    problems = []
+    for key in (str(key) for key in given if key not in known):
+        close = get_close_matches(key, list(known), n=1)
+        problems.append(f"unknown key '{key}'." + (f" Did you mean '{close[0]}'?" if close else ""))
+    if problems:
+        raise InputError(f"{source}: {' '.join(problems)} The manual lists every key.")
 
-    method: str = "augfedcbt"
+
+class SettingsGroup(Validated):
+    """The settings of one stage or method. Users give the keys of all groups in one flat list.
+
+    Attributes:
+        EARLIER: For each key that was added or whose default changed, the value with which a study
+            stored without that key runs as it was begun.
+    """
+
+    EARLIER: ClassVar[Mapping[str, Any]] = {}
+
+
+class StudySettings(SettingsGroup):
+    """What every study has. docs/settings.md explains each key."""
+
+    analysis: str = "template"
     seed: Whole = 0
     cohort: Name = "default"
+    exclude_regions: Texts = ()
     test_fraction: Fraction = 0.2
     validation_fraction: Fraction = 0.1
-    view_scale: dict[str, Positive] | None = None
-    unit_ratio: Annotated[Amount, Field(gt=1)] = UNIT_RATIO
+    final_fit: bool = False
+    harmonize: bool = False
 
-    rounds: Count = 40
-    local_steps: Count = 16
-    batch_size: Count = 8
-    learning_rate: Positive = 0.02
-    optimizer: Literal["soap", "adam"] = "soap"
-    widths: Annotated[tuple[Count, ...], Listed, Field(min_length=1)] = (36, 24, 5)
-    region_embeddings: bool = False
-    individuality: Annotated[Amount, Field(le=1)] = 0.0
-    tolerance: Positive = 1e-8
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
-
-    augment_at: Fraction = 0.5
-    noise: Amount = 0.2
-    generator_width: Count = 8
-    generator_depth: Annotated[Count, Field(le=6)] = 2
-    generator_steps: Count = 200
-    generator_batch_size: Annotated[Count, Field(ge=2)] = 8
-    generator_learning_rate: Positive = 0.01
+    secure: bool = False
+    epsilon: Positive | None = None
+    delta: Annotated[Fraction, Field(gt=0)] = 1e-5
+    colluding_sites: Whole = 0
 
     sites: Annotated[tuple[SiteName, ...], Listed] = ()
     min_sites: Count | None = None
-    site_fraction: Annotated[Positive, Field(le=1)] = 1.0
     start_timeout: Positive = 600.0
     round_timeout: Positive = 600.0
-    generator_timeout: Positive = 3600.0
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        name = values.get("method", cls.model_fields["method"].default)
-        if not isinstance(name, str) or name not in METHODS:
-            raise ValueError(f"method={name!r} is unknown. Choose from {', '.join(METHODS)}.")
-        return {**METHODS[name].defaults, **values}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.test_fraction + self.validation_fraction >= 1:
+        if sum(self.held_out) >= 1:
             raise ValueError("test_fraction and validation_fraction leave nobody to train on.")
-        if self.site_fraction < 1 and not self.recipe.federated:
-            raise ValueError(f"site_fraction must be 1, as {self.method} trains each site alone.")
+        if self.private and not self.secure:
+            raise ValueError("epsilon needs secure=true, as the sites share its noise under masks.")
+        if self.secure and 0 < len(self.sites) < self.fewest_sites:
+            raise ValueError(f"secure=true needs at least {self.fewest_sites} sites in a total.")
         return self
 
     @property
-    def recipe(self) -> Method:
-        return METHODS[self.method]
+    def private(self) -> bool:
+        """Whether the study is differentially private."""
+        return self.epsilon is not None
 
     @property
-    def augment_round(self) -> int | None:
-        """The first round, counted from 0, that trains on generated subjects too."""
-        return int(self.augment_at * self.rounds) if self.recipe.augmentation else None
+    def held_out(self) -> tuple[float, float]:
+        """The shares for testing and validation. A private study could release no score."""
+        everyone = self.final_fit or self.private
+        return (0, 0) if everyone else (self.test_fraction, self.validation_fraction)
+
+    @property
+    def fewest_sites(self) -> int:
+        """What masks and shared noise need, whatever `min_sites` says."""
+        return max(FEWEST_MASKED_SITES, self.colluding_sites + 1) if self.secure else 1
 
     def quorum(self, n_sites: int) -> int:
-        """How many of these sites a run needs: `min_sites`, or a majority."""
-        return self.min_sites or n_sites // 2 + 1
+        """How many of the `n_sites` that were invited a run needs: `min_sites`, or a majority."""
+        return max(self.min_sites or n_sites // 2 + 1, self.fewest_sites)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """The `key: value` pairs of a YAML file."""
     try:
         with reading(path):
             content = yaml.safe_load(path.read_bytes())
@@ -164,3 +174,16 @@ def gather(config: Path | None, assignments: Iterable[str], **options: Any) -> d
             raise InputError(f"--set {assignment}: the value is not valid YAML.") from error
         values[key.strip()] = None if value == "null" else value
     return values | {key: value for key, value in options.items() if value is not None}
+
+
+def check_changes(changes: Mapping[str, Any]) -> None:
+    """Refuse changes that a resumed run cannot take."""
+    if fixed := sorted(set(changes) - set(CHANGEABLE)):
+        raise InputError(
+            f"{', '.join(fixed)} cannot change in a resumed run; only {', '.join(CHANGEABLE)} can."
+        )
+
+
+def unchangeable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that make a study what it is."""
+    return {key: values[key] for key in sorted(values) if key not in CHANGEABLE}

@@ -9,11 +9,11 @@ import numpy as np
 from augfedcbt.errors import InputError
 from augfedcbt.files import read_arrays, write_arrays
 
-FORMAT_VERSION = 1
 _ARRAY = "$array"
 
 
-def write_state(path: Path, state: dict[str, Any]) -> None:
+def write_state(path: Path, state: dict[str, Any], version: int = 1) -> None:
+    """Write `state` atomically, marked with the `version` of its content's format."""
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(array: np.ndarray) -> dict[str, str]:
@@ -22,17 +22,22 @@ def write_state(path: Path, state: dict[str, Any]) -> None:
         return {_ARRAY: key}
 
     text = np.frombuffer(json.dumps(state, default=set_aside).encode(), dtype=np.uint8)
-    write_arrays(path, {"format_version": FORMAT_VERSION, "state": text, **arrays})
+    write_arrays(path, {"format_version": version, "state": text, **arrays})
 
 
-def read_state(path: Path) -> dict[str, Any]:
+def read_state(path: Path, latest: int = 1) -> dict[str, Any]:
+    """What `write_state` wrote, unless its version is later than `latest`."""
     arrays = read_arrays(path)
-    if "state" not in arrays or str(arrays.get("format_version")) != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path} is not a checkpoint of format {FORMAT_VERSION}. If a later release wrote it, "
-            "upgrade augfedcbt."
-        )
-    return json.loads(
-        arrays["state"].tobytes(),
-        object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node,
+    versions = [str(version) for version in range(1, latest + 1)]
+    try:
+        if str(arrays["format_version"]) in versions:
+            return json.loads(
+                arrays["state"].tobytes(),
+                object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node,
+            )
+    except (KeyError, ValueError):
+        pass
+    raise InputError(
+        f"{path} is not a checkpoint or model that this release reads. If a later release wrote "
+        "it, upgrade augfedcbt."
     )

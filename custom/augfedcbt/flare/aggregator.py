@@ -6,24 +6,24 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.aggregator import Aggregator
 
-from augfedcbt.federation.rounds import Round
+from augfedcbt.federation.server.poll import Round
 from augfedcbt.flare import wire
 
 
 class RoundAggregator(Aggregator):
     """Sample-weighted FedAvg, or the method's variant of it, over the `round` it is given.
 
-    It sums in order of site name, rejects updates that are not finite, misshapen or miscounted, and
-    raises if too few are left.
+    It rejects updates that are not finite or misshapen, and raises if too few are left. The mean is
+    `federation.server.sums.weighted_mean`, and `learning.combining.FedAvg` adds it to the model.
     """
 
     round: Round
 
     def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
         site = shareable.get_peer_prop(ReservedKey.IDENTITY_NAME, "")
-        accepted = self.round.accept(site, wire.decode(shareable))
+        accepted = self.round.poll.accept(site, wire.decode(shareable))
         if not accepted:
-            reason = self.round.failures.get(site, "it was not expected")
+            reason = self.round.poll.failures.get(site, "it was not expected")
             self.log_warning(fl_ctx, f"Rejected the update from {site}: {reason}")
         return accepted
 

@@ -9,6 +9,7 @@ from nvflare.apis.utils.analytix_utils import create_analytic_dxo
 from nvflare.app_opt.tracking.tb.tb_receiver import TBAnalyticsReceiver
 
 from augfedcbt.federation.checkpoint import Checkpoint
+from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
 
 _IMAGE_PIXELS = 400
@@ -23,7 +24,7 @@ class Board:
         self._generators_shown: set[str] = set()
 
     def show_progress(self, state: Checkpoint) -> None:
-        for name, site in state.sites.items():
+        for name, site in (state.sites | {CONSORTIUM: state.consortium}).items():
             for position in range(self._rounds_shown[name], len(site.rounds)):
                 for tag, values in site.history.items():
                     if (value := values[position]) is not None:
@@ -32,14 +33,14 @@ class Board:
             if site.generator and name not in self._generators_shown:
                 self._generators_shown.add(name)
                 for tag, value in site.generator.items():
-                    self._save(name, tag, value, state.settings.augment_round or 0)
+                    self._save(name, tag, value, state.rounds_done)
         self._flush()
 
     def show_templates(self, result: Result, step: int) -> None:
-        brightest = max(template.max() for template in result.templates.values()) or 1
+        brightest = max((np.abs(own).max() for own in result.templates.values()), default=1) or 1
         zoom = max(1, _IMAGE_PIXELS // len(result.regions))
         for name, template in result.templates.items():
-            image = np.kron(template / brightest, np.ones((zoom, zoom)))
+            image = np.kron(np.abs(template) / brightest, np.ones((zoom, zoom)))
             self._save(name, "template", image[None], step)
         self._flush()
 

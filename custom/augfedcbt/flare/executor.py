@@ -1,22 +1,26 @@
-"""Carries FLARE's tasks to a site."""
+"""Carries FLARE's tasks to a site's door."""
 
 from functools import partial
 from pathlib import Path
 
 from nvflare.apis.event_type import EventType
 from nvflare.apis.executor import Executor
-from nvflare.apis.fl_constant import FLContextKey
+from nvflare.apis.fl_constant import FilterKey, FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
-from augfedcbt.data.cohort import Cohort
+from augfedcbt.catalog import stored_study
 from augfedcbt.errors import InputError
 from augfedcbt.federation import audit
-from augfedcbt.federation.messages import ERROR, Message, Refusal, Task
-from augfedcbt.federation.policy import SITE_FILE, SiteConfig, site_file
-from augfedcbt.federation.site import Site
+from augfedcbt.federation.door import Door
+from augfedcbt.federation.envelope import HALT
+from augfedcbt.federation.messages import ERROR, Kind, Refusal, declarations
+from augfedcbt.federation.site.policy import SITE_FILE, SiteConfig, site_file
+from augfedcbt.federation.stage import Study
 from augfedcbt.flare import wire
+from augfedcbt.flare.kit import container_obstacle
+from augfedcbt.learning.combining import WeightsReply
 
 
 class SiteExecutor(Executor):
@@ -24,28 +28,29 @@ class SiteExecutor(Executor):
 
     def __init__(self) -> None:
         super().__init__()
-        self._site: Site | None = None
-        self._logged: list[Message] = []
+        self._door: Door | None = None
+        self._weights_digest = ""
 
     def execute(
         self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal
     ) -> Shareable:
-        self._site = self._site or _configured_site(fl_ctx)
+        self._door = self._door or _configured_door(fl_ctx)
         request = wire.decode(shareable)
-        reply = self._site.handle(task_name, request)
-        self._logged = audit.describe(reply)
+        reply = self._door.handle(task_name, request)
+        self._weights_digest = audit.digest(Kind.WEIGHTS, reply.get(Kind.WEIGHTS))
         if ERROR in reply:
             self.log_warning(fl_ctx, f"This site refused '{task_name}': {reply[ERROR]}")
-        elif task_name == Task.HALT:
-            self.log_warning(fl_ctx, f"The server stopped the run: {request['reason']}")
-        return wire.encode(reply, request["settings"]["local_steps"])
+        elif task_name == HALT.task:
+            self.log_warning(fl_ctx, "The server stopped the run. The site's errors.log says why.")
+        return wire.encode(reply)
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
-        if event_type == EventType.AFTER_TASK_RESULT_FILTER and self._site:
-            sent = wire.decode(fl_ctx.get_prop(FLContextKey.TASK_RESULT))
-            if any(entry not in self._logged for entry in audit.describe(sent)):
-                task = fl_ctx.get_prop(FLContextKey.TASK_NAME)
-                audit.log_sent(self._site.folder, sent, task=task, after_filters=True)
+        if event_type == EventType.AFTER_TASK_RESULT_FILTER and self._door:
+            weights = wire.decode(fl_ctx.get_prop(FLContextKey.TASK_RESULT)).get(Kind.WEIGHTS)
+            if weights and audit.digest(Kind.WEIGHTS, weights) != self._weights_digest:
+                context = {"task": fl_ctx.get_prop(FLContextKey.TASK_NAME), "after_filters": True}
+                entries = audit.describe({Kind.WEIGHTS.value: weights}, declarations(WeightsReply))
+                self._door.files.log_sent(context | entry for entry in entries)
         elif event_type == EventType.AFTER_SEND_TASK_RESULT:
             _wait_for_next_task(fl_ctx)
 
@@ -65,16 +70,26 @@ def _wait_for_next_task(fl_ctx: FLContext) -> None:
             return
 
 
-def _configured_site(fl_ctx: FLContext) -> Site:
+def _configured_door(fl_ctx: FLContext) -> Door:
     name = fl_ctx.get_identity_name()
     local = Path(fl_ctx.get_engine().get_workspace().get_site_config_dir()).resolve()
+    scope = fl_ctx.get_prop(FLContextKey.SCOPE_OBJECT)
+    filtered = bool(scope and (scope.task_result_filters or {}).get(FilterKey.OUT))
     try:
-        config = SiteConfig.read(site_file(local, name))
-        load = partial(config.load, site=name, local=local)
+        config, invalid = SiteConfig.read(site_file(local, name)), ""
     except InputError as error:
-        config, load = SiteConfig(), partial(_refuse, error)
-    return Site(name, load, local / config.runs_dir, config.policy, config.threads)
+        config, invalid = SiteConfig(), str(error)
 
+    def check_set_up(study: Study) -> None:
+        if invalid:
+            raise Refusal(f"its local/{SITE_FILE} is not valid. Its errors.log says why.", invalid)
+        if obstacle := container_obstacle(local, config):
+            raise Refusal(obstacle)
+        if filtered and study.settings.secure and Kind.WEIGHTS in study.needs:
+            raise Refusal(
+                "its privacy.json filters cannot act on masked weights, and must not be bypassed. "
+                "Leave secure out, or have the site remove them."
+            )
 
-def _refuse(error: InputError, cohort: str) -> Cohort:
-    raise Refusal(f"its local/{SITE_FILE} is not valid. Its own errors.log says why.") from error
+    load = partial(config.load, site=name, local=local)
+    return Door(name, load, stored_study, config, local / config.runs_dir, check_set_up)

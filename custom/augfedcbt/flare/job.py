@@ -1,49 +1,60 @@
-"""Rendering a FLARE job from settings."""
+"""Rendering a FLARE job from a study."""
 
+import json
 import shutil
 from pathlib import Path
 from typing import Any
 
 from augfedcbt.errors import InputError
 from augfedcbt.federation.checkpoint import Checkpoint
-from augfedcbt.federation.messages import Task
-from augfedcbt.federation.settings import Settings
-from augfedcbt.files import atomic_folder, write_json
-from augfedcbt.flare.layout import BOARD_FOLDER, RECEIVER_ID, RESULT_FOLDER, RESUME_FILE
+from augfedcbt.federation.stage import Study
+from augfedcbt.files import reading, write_json
+from augfedcbt.flare.layout import RECEIVER_ID, RESULT_FOLDER, RESUME_FILE
+from augfedcbt.outputs import replacing
+from augfedcbt.run_folder import BOARD_FOLDER
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_SERVER_FILE = "config/config_fed_server.json"
 COMPONENTS = {
     "controller": "augfedcbt.flare.controller.StudyController",
     "aggregator": "augfedcbt.flare.aggregator.RoundAggregator",
     "executor": "augfedcbt.flare.executor.SiteExecutor",
 }
 # Arrays this small are quicker inside a message than through FLARE's download service.
-_COMMON = {"format_version": 2, "np_download_chunk_size": 0}
+SITE_TUNING = {"np_download_chunk_size": 0}
+SERVER_TUNING = SITE_TUNING | {"server": {"task_request_interval": 0.02}}
+BOARD_PLACE = f"{RESULT_FOLDER}/{BOARD_FOLDER}"
 
 
 def render_job(
-    settings: Settings, out: Path, *, bundle_code: bool = False, resume: Checkpoint | None = None
+    study: Study,
+    out: Path,
+    *,
+    bundle_code: bool = False,
+    resume: Checkpoint | None = None,
+    resumed_from: Path | None = None,
 ) -> None:
-    """Write a job folder, replacing an earlier job there.
+    """Write a job folder, in place of an earlier job there.
 
     Args:
         bundle_code: Put this package in the job, for sites that accept code.
         resume: The job continues from this checkpoint, which only the server receives.
+        resumed_from: The file that the checkpoint came from, which is never replaced.
     """
-    if out.exists() and any(out.iterdir()) and not _is_job(out):
-        raise InputError(f"{out} holds files that are not a job. Choose another --out.")
-    sites = sorted(resume.sites or settings.sites) if resume else []
-    server_app, site_app = ("server_app", "site_app") if sites else ("app", "app")
-    deploy_map = {server_app: ["server"], site_app: sites} if sites else {"app": ["@ALL"]}
+    sites = sorted((resume.sites if resume else ()) or study.settings.sites)
+    server_app, site_app = ("server_app", "site_app") if resume and sites else ("app", "app")
+    # A site that the study does not use must not run the job: its death would fail it.
+    deploy_map = {server_app: ["server"] if sites else ["@ALL"]}
+    deploy_map.setdefault(site_app, []).extend(sites)
     meta = {
-        "name": settings.method,
+        "name": study.name,
         "resource_spec": {},
-        "min_clients": settings.quorum(len(sites or settings.sites)),
+        "min_clients": study.settings.quorum(len((resume.invited if resume else ()) or sites)),
         "deploy_map": deploy_map,
     }
-    with atomic_folder(out) as job:
+    with replacing(out, "job", inputs=[resumed_from] if resumed_from else []) as job:
         write_json(job / "meta.json", meta)
-        write_json(job / server_app / "config" / "config_fed_server.json", _server(settings))
+        write_json(job / server_app / _SERVER_FILE, _server(study))
         write_json(job / site_app / "config" / "config_fed_client.json", _site())
         if resume:
             resume.save(job / server_app / "config" / RESUME_FILE)
@@ -52,21 +63,24 @@ def render_job(
             shutil.copytree(_PACKAGE, job / app / "custom" / _PACKAGE.name, ignore=ignore)
 
 
-def _is_job(folder: Path) -> bool:
-    names = {entry.name for entry in folder.iterdir()}
-    return names in ({"meta.json", "app"}, {"meta.json", "server_app", "site_app"})
+def job_settings(folder: Path) -> dict[str, Any]:
+    """The settings in a job folder."""
+    for path in sorted(folder.glob(f"*/{_SERVER_FILE}")):
+        try:
+            with reading(path):
+                return dict(json.loads(path.read_bytes())["workflows"][0]["args"]["settings"])
+        except (ValueError, LookupError, TypeError):
+            break
+    raise InputError(f"{folder} is not a job that `augfedcbt job` wrote. Check the path.")
 
 
-def _server(settings: Settings) -> dict[str, Any]:
+def _server(study: Study) -> dict[str, Any]:
     generators = "nvflare.app_common.shareablegenerators"
-    return _COMMON | {
-        "server": {"task_request_interval": 0.02},
+    return {
+        "format_version": 2,
+        **SERVER_TUNING,
         "workflows": [
-            {
-                "id": "study",
-                "path": COMPONENTS["controller"],
-                "args": {"settings": settings.model_dump(mode="json")},
-            }
+            {"id": "study", "path": COMPONENTS["controller"], "args": {"settings": study.values}}
         ],
         "components": [
             {"id": "aggregator", "path": COMPONENTS["aggregator"]},
@@ -77,12 +91,12 @@ def _server(settings: Settings) -> dict[str, Any]:
             {
                 "id": RECEIVER_ID,
                 "path": "nvflare.app_opt.tracking.tb.tb_receiver.TBAnalyticsReceiver",
-                "args": {"tb_folder": f"{RESULT_FOLDER}/{BOARD_FOLDER}"},
+                "args": {"tb_folder": BOARD_PLACE},
             },
         ],
     }
 
 
 def _site() -> dict[str, Any]:
-    executor = {"path": COMPONENTS["executor"]}
-    return _COMMON | {"executors": [{"tasks": list(Task), "executor": executor}]}
+    executor = {"tasks": ["*"], "executor": {"path": COMPONENTS["executor"]}}
+    return {"format_version": 2, **SITE_TUNING, "executors": [executor]}

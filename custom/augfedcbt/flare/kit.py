@@ -1,6 +1,6 @@
 """Setting up a site's startup kit, or a simulator workspace."""
 
-import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,17 @@ import yaml
 
 from augfedcbt.data.cohort import load_cohort
 from augfedcbt.errors import InputError
-from augfedcbt.federation.policy import SITE_FILE, SiteConfig
+from augfedcbt.federation.messages import Kind
+from augfedcbt.federation.site.identity import IDENTITY_FILE
+from augfedcbt.federation.site.ledger import LEDGER_FILE
+from augfedcbt.federation.site.policy import SITE_FILE, SiteConfig
 from augfedcbt.files import write_json, write_text
+from augfedcbt.flare.authorization import read_json, restrict_admins
 from augfedcbt.flare.job import COMPONENTS
+
+_RESOURCES = ("resources.json", "resources.json.default")
+# What `nvflare deploy prepare` installs. These give each job a workspace that is thrown away.
+_CONTAINER_LAUNCHERS = "nvflare.app_opt.job_launcher."
 
 
 def init_site(
@@ -19,14 +27,20 @@ def init_site(
     cohorts: Mapping[str, str | Path] | None = None,
     *,
     simulator: bool = False,
+    forbid_code: bool = False,
     **choices: Any,
 ) -> SiteConfig:
     """Add cohorts, a policy and the class allow-list to a kit, keeping what is already there.
 
     Args:
         cohorts: By name, a cohort file or a folder with one `SITE.npz` for each site.
-        simulator: `kit` is a workspace for `nvflare simulator`, and is made if need be.
-        choices: Any of `min_subjects`, `allow`, `threads` and `runs_dir`.
+        simulator: `kit` is a workspace for FLARE's simulator, and is made if need be.
+        forbid_code: Refuse jobs that carry code.
+        choices: Any key of the site's file or its policy, such as `min_subjects`; see
+            docs/deployment.md. `allow` may be "all", and `peers` adds to those already pinned.
+
+    Returns:
+        The site's settings as they now stand.
     """
     kit = Path(kit).resolve()
     local = kit / "local"
@@ -41,38 +55,96 @@ def init_site(
     for path in paths.values():
         if not path.is_dir():
             load_cohort(path)
-    values = SiteConfig.read(local / SITE_FILE).model_dump()
+    before = SiteConfig.read(local / SITE_FILE)
+    given = {key: value for key, value in choices.items() if value is not None}
+    # A new site's file names today's kinds, so that no upgrade adds to them.
+    if given.get("allow", None if (local / SITE_FILE).exists() else "all") == "all":
+        given["allow"] = tuple(Kind)
+    values = before.model_dump()
     values["cohorts"] |= paths
-    for key, value in choices.items():
-        if value is not None:
-            (values["policy"] if key in values["policy"] else values)[key] = value
+    values["policy"]["peers"] |= given.pop("peers", {})
+    for key, value in given.items():
+        (values["policy"] if key in values["policy"] else values)[key] = value
     config = SiteConfig.parse(values, "site init")
+    if not simulator and not (kit / "startup" / "fed_server.json").exists():
+        restrict_admins(local, forbid_code)
+    _take_along(local / before.runs_dir, local / config.runs_dir)
     allow_components(local)
     write_text(local / SITE_FILE, yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
     return config
 
 
+def site_of(kit: Path) -> tuple[SiteConfig, Path]:
+    """The settings of a kit that `init_site` has set up, and its runs_dir."""
+    if not (file := kit / "local" / SITE_FILE).exists():
+        raise InputError(
+            f"{kit} has no local/{SITE_FILE}. Run `augfedcbt site init` on a kit first."
+        )
+    config = SiteConfig.read(file)
+    return config, (file.parent / config.runs_dir).resolve()
+
+
 def allow_components(local: Path) -> None:
-    """Name each class: allowing the package would let a job construct anything that it imports."""
-    own, default = local / "resources.json", local / "resources.json.default"
-    source = own if own.exists() else default
-    try:
-        resources = json.loads(source.read_bytes() if source.exists() else '{"format_version": 2}')
-    except ValueError as error:
-        raise InputError(f"{source} is not valid JSON ({error}). Mend it first.") from error
-    if source == default:
-        # A server would keep its jobs in the system's temporary folder.
-        storage = json.dumps(f"{local.parent}/storage/")[:-1]
-        resources = json.loads(json.dumps(resources).replace('"/tmp/nvflare/', storage))
-    # FLARE would copy the site's error log to the server, past the log of what was sent.
-    resources["allow_log_streaming"] = False
-    if "class_allow_list" not in resources:
+    """Name each class: allowing the package would let a job construct anything that it imports.
+
+    `nvflare deploy prepare` deletes resources.json and keeps its default, so both are changed.
+    """
+    own, default = (local / name for name in _RESOURCES)
+    stock = read_json(default) if default.exists() else {"format_version": 2}
+    # A server would keep its jobs in the system's temporary folder.
+    resources = read_json(own) if own.exists() else _moved(stock, f"{local.parent}/storage/")
+    write_json(own, _closed(resources))
+    if default.exists():
+        write_json(default, _closed(stock))
+
+
+def container_obstacle(local: Path, config: SiteConfig) -> str | None:
+    """Why a kit from `nvflare deploy prepare` cannot keep this site's promises, if it cannot."""
+    resources = next(
+        (read_json(local / name) for name in _RESOURCES if (local / name).exists()), {}
+    )
+    paths = [str(component.get("path")) for component in resources.get("components", ())]
+    if not any(path.startswith(_CONTAINER_LAUNCHERS) for path in paths):
+        return None
+    if resources.get("allow_log_streaming", True):
+        return (
+            "its kit streams its logs to the server. At the site, run `augfedcbt site init` again."
+        )
+    if not config.runs_dir.is_absolute() or config.runs_dir.is_relative_to(local.parent):
+        return (
+            "its jobs get a temporary workspace, which would lose its log of what was sent and its "
+            "ledger. At the site, run `augfedcbt site init --runs-dir` with a folder that lasts."
+        )
+    return None
+
+
+def _closed(resources: dict[str, Any]) -> dict[str, Any]:
+    if (allowed := resources.get("class_allow_list")) is None:
         from nvflare.app_common.default_component_policy import DEFAULT_CLASS_ALLOW_LIST
 
-        resources["class_allow_list"] = list(DEFAULT_CLASS_ALLOW_LIST)
-    allowed = resources["class_allow_list"]
-    allowed += [path for path in COMPONENTS.values() if path not in allowed]
-    write_json(own, resources)
+        allowed = DEFAULT_CLASS_ALLOW_LIST
+    # FLARE would copy the site's error log to the server, past the log of what was sent.
+    return resources | {
+        "allow_log_streaming": False,
+        "class_allow_list": list(dict.fromkeys([*allowed, *COMPONENTS.values()])),
+    }
+
+
+def _moved(node: Any, storage: str) -> Any:
+    if isinstance(node, dict):
+        return {key: _moved(value, storage) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_moved(value, storage) for value in node]
+    temporary = isinstance(node, str) and node.startswith("/tmp/nvflare/")
+    return storage + node.removeprefix("/tmp/nvflare/") if temporary else node
+
+
+def _take_along(old: Path, new: Path) -> None:
+    """A new runs_dir must not give the site a fresh budget, or another identity."""
+    for name in (LEDGER_FILE, IDENTITY_FILE):
+        if (old / name).exists() and not (new / name).exists():
+            new.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(old / name, new / name)
 
 
 def _check_workspace(workspace: Path, cohorts: Mapping[str, Path]) -> None:

@@ -7,9 +7,14 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
-from nvflare.private.fed.app.simulator.simulator_runner import SimulatorRunner
+from nvflare.recipe import SimEnv
+
+from augfedcbt.catalog import stored_study
+from augfedcbt.federation.checkpoint import Checkpoint
+from augfedcbt.flare.recipe import StudyJob
 
 
 def _end_with_input() -> None:
@@ -26,16 +31,14 @@ def _end() -> None:
     os._exit(0)
 
 
-def main(job: str, workspace: str, *sites: str) -> None:
+def main(checkpoint: str, workspace: str, *sites: str) -> None:
+    """Continue from `checkpoint` in a simulator's `workspace` whose `local` folder is ready."""
     threading.Thread(target=_end_with_input, daemon=True).start()
-    SimulatorRunner(
-        job,
-        workspace,
-        clients=",".join(sites),
-        threads=len(sites),
-        log_config="WARNING",
-        max_clients=len(sites),
-    ).run_process({})
+    job = StudyJob(stored_study(Checkpoint.load(Path(checkpoint)).settings), Path(workspace).name)
+    job.add_file_to_server(checkpoint, app_folder_type="config")
+    root = str(Path(workspace).parent)
+    with suppress(RuntimeError):  # The server's status says why.
+        SimEnv(clients=list(sites), workspace_root=root, log_config="WARNING").deploy(job)
     _end()
 
 

@@ -7,7 +7,6 @@ from pydantic import BaseModel, ValidationError
 from augfedcbt.files import write_json
 
 RESULT_FOLDER = "result"
-BOARD_FOLDER = "tb_events"
 RESUME_FILE = "resume.npz"
 STATUS_FILE = "status.json"
 SIMULATOR_JOB = "simulate_job"

@@ -5,7 +5,7 @@ from nvflare.apis.fl_constant import ReturnCode
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.decomposers import numpy_decomposers
 
-from augfedcbt.federation.messages import ERROR, Kind, Message
+from augfedcbt.federation.messages import ERROR, Kind, Wire
 
 # A site asks on this topic, with an empty message, to be woken for its next task.
 WAKE_TOPIC = "augfedcbt.wake"
@@ -16,16 +16,18 @@ _CONTENT = "augfedcbt"
 numpy_decomposers.register()
 
 
-def encode(message: Message, steps: int = 1) -> Shareable:
+def encode(message: Wire) -> Shareable:
     """An update travels as WEIGHT_DIFF, where a site's privacy filters look for it."""
     rest = {key: value for key, value in message.items() if key != Kind.WEIGHTS}
     if Kind.WEIGHTS not in message:
         return DXO(DataKind.APP_DEFINED, {_CONTENT: rest}).to_shareable()
-    meta = {_CONTENT: rest, MetaKey.NUM_STEPS_CURRENT_ROUND: steps}
+    # A filter multiplies its limit by this count, so the job's local_steps must not be it.
+    meta = {_CONTENT: rest, MetaKey.NUM_STEPS_CURRENT_ROUND: 1}
     return DXO(DataKind.WEIGHT_DIFF, dict(message[Kind.WEIGHTS]), meta).to_shareable()
 
 
-def decode(shareable: Shareable) -> Message:
+def decode(shareable: Shareable) -> Wire:
+    """The message in a Shareable, or one that holds an error."""
     code = shareable.get_return_code()
     if code != ReturnCode.OK:
         return {ERROR: f"FLARE reported {code} there. See the site's FLARE log"}

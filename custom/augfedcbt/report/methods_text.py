@@ -1,7 +1,8 @@
 """A paragraph for a paper's methods section, and the works that it cites."""
 
+from augfedcbt.analyses.template import method_of
+from augfedcbt.catalog import stored_study
 from augfedcbt.federation.result import Result
-from augfedcbt.federation.settings import Settings
 
 REFERENCES = {
     "Chen et al., 2024": "Chen, Wang, Ali and Rekik. AugFedCBT. OHBM, 2024.",
@@ -12,22 +13,17 @@ REFERENCES = {
     "Vyas et al., 2024": "Vyas et al. SOAP, an optimiser. arXiv, 2024.",
     "Roth et al., 2022": "Roth et al. NVIDIA FLARE. arXiv, 2022.",
 }
-_OPTIMISERS = {"soap": "SOAP (Vyas et al., 2024)", "adam": "Adam"}
 
 
 def methods_paragraph(result: Result) -> str:
-    settings = Settings.parse(result.settings)
+    study = stored_study(result.settings)
     sites = result.sites.values()
     train, validation, test = (
-        sum(getattr(site.subjects, group) for site in sites)
-        for group in ("train", "validation", "test")
+        sum(site.count(group) for site in sites) for group in ("train", "validation", "test")
     )
-    fields = settings.model_dump() | {
-        "widths": ", ".join(map(str, settings.widths)),
-        "optimizer": _OPTIMISERS[settings.optimizer],
-        "augment_round": settings.augment_round,
-    }
-    scale = "a given scale" if settings.view_scale else "its mean over all training subjects"
+    scale = (
+        "a given scale" if result.settings["view_scale"] else "its mean over all training subjects"
+    )
     atlas = f" of the {result.atlas} atlas" if result.atlas else ""
     sentences = [
         f"We estimated a connectional brain template from {train} {'synthetic ' * result.synthetic}"
@@ -35,7 +31,7 @@ def methods_paragraph(result: Result) -> str:
         f"and {test} for testing. Each subject had {len(result.views)} network(s) "
         f"({', '.join(result.views)}) over {len(result.regions)} regions{atlas}, and each view "
         f"was divided by {scale}.",
-        settings.recipe.summary.format(**fields),
+        method_of(study).describe(result),
         "The consortium's template is the mean of the sites' templates, weighted by their counts.",
         "Centeredness is the mean Frobenius distance from a template to test subjects' networks."
         * bool(test),

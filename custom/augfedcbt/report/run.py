@@ -60,7 +60,7 @@ def _edges(result: Result, name: str = CONSORTIUM) -> Shown:
 
 
 def _finding(result: Result) -> str:
-    trained = sum(site.subjects.train for site in result.sites.values())
+    trained = sum(site.count("train") for site in result.sites.values())
     hubs = run_tables.hubs(result).query("strength > 0")["region"][:3]
     sentences = [
         f"This template of {len(result.regions)} regions was made from "
@@ -108,7 +108,7 @@ def _templates(report: Report, result: Result, places: Geometry, regions: Region
     edges, own = _edges(result), run_tables.own_templates(result)
     report.figure("template", networks.heatmap(regions, edges), "The consortium's template.")
     if own:
-        largest = sorted(own, key=lambda site: -result.sites[site].subjects.train)[:_MOST_SITES]
+        largest = sorted(own, key=lambda site: -result.sites[site].count("train"))[:_MOST_SITES]
         shown = {site: template for site, template in own.items() if site in largest}
         which = "Each site's" if len(shown) == len(own) else f"The {len(shown)} largest sites'"
         report.figure(

@@ -24,7 +24,7 @@ def scores(result: Result) -> pd.DataFrame:
 
 def cohorts(result: Result) -> pd.DataFrame:
     return pd.DataFrame(
-        {"site": name, **site.subjects.model_dump(), "rounds": _ranges(site.rounds)}
+        {"site": name, **dict(site.subjects or {}), "rounds": _ranges(site.rounds)}
         for name, site in result.sites.items()
     )
 
@@ -47,7 +47,7 @@ def score_gaps(result: Result, names: Sequence[str], against: str) -> tuple[pd.D
     sites = {name: site for name, site in result.sites.items() if site.scores.get(against)}
     scores = pd.DataFrame({name: site.scores for name, site in sites.items()})
     by_site = 100 * (scores.loc[names] / scores.loc[against] - 1)
-    shares = scores.loc[against] * [site.subjects.test for site in sites.values()]
+    shares = scores.loc[against] * [site.count("test") for site in sites.values()]
     shares /= shares.sum()
     gap, n = by_site @ shares, len(sites)
     # The variance of a ratio of totals under cluster sampling.

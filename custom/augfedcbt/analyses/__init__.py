@@ -1,0 +1,1 @@
+"""One module for each value of the `analysis` setting. Each defines `ANALYSIS`."""

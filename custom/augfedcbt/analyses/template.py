@@ -1,0 +1,64 @@
+"""A connectional brain template, by one of the `methods`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import field_validator
+
+from augfedcbt.errors import InputError
+from augfedcbt.federation.choices import Choices
+from augfedcbt.federation.settings import SettingsGroup, StudySettings
+from augfedcbt.federation.stage import Analysis, Stage, Study
+from augfedcbt.learning.method import Method
+from augfedcbt.methods import METHODS, median
+from augfedcbt.stages.agree import Agree
+from augfedcbt.stages.opening import opening_stages
+from augfedcbt.stages.private_median import PrivateMedian
+from augfedcbt.stages.scale import ScaleSettings
+from augfedcbt.stages.templates import Templates
+from augfedcbt.stages.training import Training
+
+
+class TemplateSettings(SettingsGroup):
+    """docs/settings.md explains each key."""
+
+    method: str = "augfedcbt"
+
+    @field_validator("method")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"unknown. Choose from {', '.join(METHODS)}.")
+        return name
+
+
+def method_of(study: Study) -> Method:
+    """The method of a template's study. For a private one, that of the exact median."""
+    return METHODS[study.name].build(Choices(study.values, {}, "settings"))
+
+
+def _stages(choices: Choices) -> list[Stage]:
+    settings, name = choices.take(StudySettings), choices.take(TemplateSettings).method
+    if settings.private and name == median.FEDMEDIAN.name:
+        if settings.harmonize:
+            raise InputError("harmonize=true has no differentially private form. Leave one out.")
+        return [Agree(), PrivateMedian(choices.take(ScaleSettings))]
+    method = METHODS[name].build(choices)
+    sampled = method.schedule.site_fraction < 1
+    if sampled and not method.federated:
+        raise InputError(f"site_fraction must be 1, as {name} trains each site alone.")
+    if settings.secure and method.combiner.needs_single_sites:
+        raise InputError(f"{name} needs each site's own weights, so it cannot have secure=true.")
+    if settings.secure and sampled:
+        raise InputError(
+            "site_fraction must be 1 with secure=true: totals over changing sites would expose one."
+        )
+    return [*opening_stages(choices), Training(method), Templates(method)]
+
+
+def _defaults(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    entry = METHODS.get(str(given.get("method", TemplateSettings().method)))
+    return entry.defaults if entry else {}
+
+
+ANALYSIS = Analysis(_stages, _defaults)

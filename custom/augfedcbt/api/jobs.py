@@ -1,0 +1,79 @@
+"""Jobs for a real federation, and what a site tells its ethics board."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from augfedcbt.api.results import PathLike
+from augfedcbt.catalog import plan_study, stored_study
+from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
+from augfedcbt.federation.local import SIMULATED_POLICY
+from augfedcbt.federation.result import find_one
+from augfedcbt.federation.settings import check_changes
+from augfedcbt.flare.job import job_settings, render_job
+from augfedcbt.flare.kit import site_of
+from augfedcbt.sheet import ledger_summary, study_sheet
+
+
+def write_job(out: PathLike, *, bundle_code: bool = False, **settings: Any) -> None:
+    """Write a job for `nvflare job submit` or `nvflare simulator` into the folder `out`.
+
+    Args:
+        bundle_code: Put this package in the job, for sites that accept code.
+        settings: Any key of docs/settings.md.
+    """
+    render_job(plan_study(settings), Path(out), bundle_code=bundle_code)
+
+
+def write_resume_job(
+    checkpoint: PathLike, out: PathLike, *, bundle_code: bool = False, **changes: Any
+) -> int:
+    """Write into `out` a job that continues from a `checkpoint`, or a folder that holds one.
+
+    Args:
+        changes: To `min_sites` and the time-outs.
+
+    Returns:
+        The rounds that are already done.
+    """
+    path = Path(checkpoint)
+    path = path if path.is_file() else find_one(path, CHECKPOINT_FILE, "checkpoint")
+    state = Checkpoint.load(path)
+    study = stored_study(state.settings, changes)
+    render_job(study, Path(out), bundle_code=bundle_code, resume=state, resumed_from=path)
+    return state.rounds_done
+
+
+def restart_job(
+    job_id: str, startup_kit: PathLike, *, bundle_code: bool = False, **changes: Any
+) -> str:
+    """Abort a deployed job, and submit one that continues it at every site that is now connected.
+
+    Args:
+        startup_kit: An admin's.
+        changes: To `min_sites` and the time-outs.
+
+    Returns:
+        The new job's id.
+    """
+    from augfedcbt.flare import admin
+
+    check_changes(changes)
+    write = partial(write_resume_job, bundle_code=bundle_code, **changes)
+    return admin.restart_job(job_id, Path(startup_kit), write)
+
+
+def job_sheet(job: PathLike, kit: PathLike | None = None) -> str:
+    """In Markdown, what the study in the folder `job` sends from a site, and who sees it.
+
+    Args:
+        kit: The site's startup kit. Without it, the sheet is for a site that allows every kind.
+    """
+    policy = site_of(Path(kit))[0].policy if kit else SIMULATED_POLICY
+    return study_sheet(stored_study(job_settings(Path(job))), policy)
+
+
+def site_ledger(kit: PathLike) -> str:
+    """In Markdown, what the site of this startup `kit` has sent, and what budget it has left."""
+    config, runs_dir = site_of(Path(kit))
+    return ledger_summary(runs_dir, config.policy)

@@ -1,0 +1,133 @@
+"""Opening finished runs, and their reports."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from augfedcbt.analyses.contrast import Contrast
+from augfedcbt.analyses.template import method_of
+from augfedcbt.catalog import stored_study
+from augfedcbt.data.cohort import Cohort, load_cohort
+from augfedcbt.errors import InputError
+from augfedcbt.federation import result as stored
+from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.flare.layout import STATUS_FILE, Status, deployment_failures
+from augfedcbt.stages.harmonize import Harmonization
+from augfedcbt.stages.norms_model import Norms
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from augfedcbt.evaluation.comparison import Comparison
+
+PathLike = str | Path
+
+
+class Result(stored.Result):
+    """A finished run: its `templates` or `tables()`, `regions`, `sites` and `settings`."""
+
+    @property
+    def contrast(self) -> Contrast | None:
+        """The estimates of analysis=contrast. `tables()` has them with their tests."""
+        return self.part(Contrast)
+
+    @property
+    def norms(self) -> Norms | None:
+        """The model of analysis=norms."""
+        return self.part(Norms)
+
+    @property
+    def harmonization(self) -> Harmonization | None:
+        """The consortium's ComBat model, with harmonize=true."""
+        return self.part(Harmonization)
+
+    def plot(self, template: str = CONSORTIUM) -> "Figure":
+        """A heatmap of the template of this name, with its regions' names."""
+        from augfedcbt.report.run import template_figure
+
+        return template_figure(self, template)
+
+    def report(self, folder: PathLike, atlas_files: Sequence[PathLike] = ()) -> Path:
+        """Write report.html with its figures and tables into `folder`, and return the page's path.
+
+        Args:
+            atlas_files: Where the regions lie, for an atlas that is not built in.
+        """
+        from augfedcbt.report.run import run_report
+
+        geometry = [Path(path) for path in atlas_files]
+        return run_report(self, geometry).save(Path(folder), geometry)
+
+
+def load_result(folder: PathLike) -> Result:
+    """Open and check the result in `folder`, which may be a job downloaded from FLARE."""
+    folder, failure, refused = Path(folder), None, []
+    with suppress(InputError):
+        job = stored.find_one(folder, STATUS_FILE, "job").parent
+        failure, refused = Status.read(job).failure, deployment_failures(job)
+    if failure and not (folder / stored.RESULT_FILE).exists():
+        raise InputError(" ".join([f"{folder} holds a job that failed: {failure}", *refused]))
+    result = Result.load(folder)
+    study = stored_study(result.settings)
+    # Later formats keep a digest of the model.
+    if result.format_version == 1 and result.model:
+        expected = method_of(study).start(result.seed, result)
+        if {k: v.shape for k, v in expected.items()} != {
+            k: v.shape for k, v in result.model.items()
+        }:
+            raise InputError(f"The model.npz in {folder} is not that of this {result.method} run.")
+    result.warnings[:0] = refused
+    return result
+
+
+def write_report(folder: PathLike, atlas_files: Sequence[PathLike] = ()) -> Path:
+    """Write the report of the run, downloaded job or experiment in `folder`, and return its path.
+
+    Args:
+        atlas_files: Where the regions lie, for an atlas that is not built in.
+    """
+    from augfedcbt.evaluation.experiment import PLAN_FILE, Experiment
+
+    if (Path(folder) / PLAN_FILE).exists():
+        from augfedcbt.report.experiment import write_experiment_report
+
+        return write_experiment_report(Experiment.load(Path(folder)))
+    return load_result(folder).report(folder, atlas_files)
+
+
+def compare(
+    a: Result | PathLike, b: Result | PathLike, out: PathLike | None = None
+) -> "Comparison":
+    """Describe where the templates of runs `a` and `b` differ. With `out`, write a report there.
+
+    Returns:
+        The differences, A minus B, as `.difference`, `.regions`, `.edges` and `.sites`.
+    """
+    from augfedcbt.evaluation.comparison import Comparison
+    from augfedcbt.report.comparison import comparison_report
+
+    comparison = Comparison(as_result(a), as_result(b))
+    if out is not None:
+        if (Path(out) / stored.RESULT_FILE).exists():
+            raise InputError(
+                f"{out} holds a run, whose report would be lost. Choose another --out."
+            )
+        names = [f"a {r.method} run" if isinstance(r, Result) else Path(r).name for r in (a, b)]
+        comparison_report(comparison, *names).save(Path(out))
+    return comparison
+
+
+def as_result(result: Result | PathLike) -> Result:
+    """The result itself, or the one in a folder."""
+    return result if isinstance(result, Result) else load_result(result)
+
+
+def as_cohort(cohort: Cohort | PathLike) -> Cohort:
+    """The cohort itself, or the one in a file."""
+    return cohort if isinstance(cohort, Cohort) else load_cohort(cohort)
+
+
+def files_among(*arguments: object) -> list[Path]:
+    """Those arguments that are paths, which an output must never replace."""
+    return [Path(argument) for argument in arguments if isinstance(argument, PathLike)]

@@ -1,0 +1,203 @@
+"""Running a study on this machine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from augfedcbt.api.results import PathLike, Result, as_cohort, load_result
+from augfedcbt.catalog import plan_study, stored_study
+from augfedcbt.data.cohort import Cohort
+from augfedcbt.data.synthetic import synthetic_cohorts
+from augfedcbt.errors import InputError, RunError
+from augfedcbt.federation.checkpoint import Checkpoint
+from augfedcbt.federation.local import LocalSites, Watcher
+from augfedcbt.federation.names import check_site_name
+from augfedcbt.federation.result import RESULT_FILE
+from augfedcbt.federation.settings import check_changes
+from augfedcbt.federation.stage import Study
+from augfedcbt.flare import simulation
+from augfedcbt.outputs import replacing
+from augfedcbt.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from augfedcbt.evaluation.experiment import Experiment
+
+Cohorts = Mapping[str, Cohort | PathLike] | Sequence[PathLike]
+NOTHING_TO_RESUME = (
+    "Nothing was resumed: this folder holds an earlier run that had already finished. If you "
+    "interrupted a newer command, it had not begun, so repeat that command."
+)
+
+
+def run(
+    cohorts: Cohorts,
+    out: PathLike | None = None,
+    *,
+    progress: Watcher | None = None,
+    **settings: Any,
+) -> Result:
+    """Run a study in this process, without FLARE. The result is that of `simulate`.
+
+    Args:
+        cohorts: Files, each a site named after its stem; or cohorts or files by site name.
+        out: Gets the result and its report, and until then a checkpoint to resume from.
+        progress: Is called with the phase, the rounds done and their total.
+        settings: Any key of docs/settings.md, such as `method` and `seed`.
+    """
+    if out is not None:
+        return _start(cohorts, Path(out), plan_study(settings), progress, in_process=True)
+    study = plan_study(settings)
+    sites = LocalSites(_loaded(_by_site(cohorts), study), stored_study)
+    state = Checkpoint(settings=study.values)
+    result = Result(**dict(sites.run(study, state, watch=progress)))
+    result.floor = sites.floor(result, state.run)
+    return result
+
+
+def simulate(
+    cohorts: Cohorts, out: PathLike, *, progress: Watcher | None = None, **settings: Any
+) -> Result:
+    """Run a study in FLARE's simulator, and write the result and its report to `out`.
+
+    The arguments and the result are those of `run`. An interrupted run in `out` is continued if its
+    cohorts and settings are the same, and otherwise set aside.
+    """
+    return _start(cohorts, Path(out), plan_study(settings), progress, in_process=False)
+
+
+def demo(out: PathLike = "demo", *, progress: Watcher | None = None, **settings: Any) -> Result:
+    """`simulate` on three synthetic hospitals, whose cohorts are kept in `out`/cohorts."""
+    plan_study(settings)
+    cohorts = synthetic_cohorts()
+    with replacing(Path(out), "cohorts") as new:
+        for name, cohort in cohorts.items():
+            cohort.save(new / "cohorts" / f"{name}.npz")
+    paths = [Path(out) / "cohorts" / f"{name}.npz" for name in cohorts]
+    return simulate(paths, out, progress=progress, **settings)
+
+
+def resume(folder: PathLike, *, progress: Watcher | None = None, **changes: Any) -> Result:
+    """Finish the interrupted `simulate` or `run` in `folder`, and return its result.
+
+    Args:
+        changes: To `min_sites` and the time-outs.
+    """
+    check_changes(changes)
+    run_folder = RunFolder(Path(folder))
+    if run_folder.resumable:
+        with run_folder.locked():
+            return _finish(run_folder, changes, progress)
+    if not (Path(folder) / RESULT_FILE).exists():
+        raise InputError(
+            f"{folder} holds no simulation that got as far as starting. Run `augfedcbt simulate` "
+            "again, or for a deployed job's checkpoint, add --out."
+        )
+    result = load_result(folder)
+    result.warnings.insert(0, NOTHING_TO_RESUME)
+    return result
+
+
+def reproduce(
+    cohort: PathLike,
+    out: PathLike,
+    *,
+    methods: Sequence[str] = (),
+    workers: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    **settings: Any,
+) -> "Experiment":
+    """Run or continue the paper's experiment on one `cohort`, and write its report to `out`.
+
+    It starts worker processes, so a script must call it under `if __name__ == "__main__":`.
+
+    Args:
+        methods: By default, all.
+        workers: By default, one for each core.
+        progress: Is called with the runs done and their total.
+        settings: Design keys and training settings.
+
+    Returns:
+        The experiment, whose `.scores` is a data frame.
+    """
+    from augfedcbt.evaluation.experiment import plan_experiment, run_experiment
+    from augfedcbt.report.experiment import write_experiment_report
+
+    experiment = plan_experiment(Path(cohort), Path(out), methods, settings)
+    run_experiment(experiment, Path(cohort), workers, progress)
+    write_experiment_report(experiment)
+    return experiment
+
+
+def _start(
+    cohorts: Cohorts, out: Path, study: Study, progress: Watcher | None, in_process: bool
+) -> Result:
+    sources, folder = _by_site(cohorts), RunFolder(out)
+    loaded = _loaded(sources, study)
+    folder.require_free(sources)
+    if not in_process:
+        simulation.require_room(study, loaded)
+    LocalSites(loaded, stored_study).try_start(study)
+    with folder.locked():
+        note = folder.begin(sources, loaded, study, in_process)
+        if note and progress:
+            progress(note, 0, 0)
+        result = _finish(folder, {}, progress, loaded)
+    result.notes += [note] if note else []
+    return result
+
+
+def _finish(
+    folder: RunFolder,
+    changes: Mapping[str, Any],
+    progress: Watcher | None,
+    cohorts: Mapping[str, Cohort] | None = None,
+) -> Result:
+    from augfedcbt.report.run import run_report
+
+    state = folder.checkpoint()
+    study, sites = stored_study(state.settings, changes), folder.sites(cohorts)
+    state.settings = study.values
+    try:
+        if folder.in_process:
+            done = sites.run(study, state, folder.checkpoint_file, progress)
+        else:
+            done = simulation.simulate(folder, study, state, progress)
+    except RunError as error:
+        hint = f"To continue from the last step: augfedcbt resume {folder.out}"
+        raise RunError(f"{error}\n{hint}") from None
+    result = Result(**dict(done))
+    result.floor = sites.floor(result, state.run)
+    folder.publish(result, state.run, run_report(result).write)
+    return result
+
+
+def _by_site(cohorts: Cohorts) -> dict[str, Cohort | Path]:
+    if isinstance(cohorts, PathLike):
+        cohorts = [cohorts]
+    pairs = (
+        cohorts.items() if isinstance(cohorts, Mapping) else [(Path(p).stem, p) for p in cohorts]
+    )
+    sites: dict[str, Cohort | Path] = {}
+    for name, cohort in pairs:
+        try:
+            check_site_name(name)
+        except InputError as error:
+            raise InputError(f"A site is named after its file, and {error}") from None
+        if name.lower() in map(str.lower, sites):
+            raise InputError(f"Two cohorts would both be the site {name}. Rename one file.")
+        sites[name] = cohort if isinstance(cohort, Cohort) else Path(cohort)
+    return sites
+
+
+def _loaded(sites: Mapping[str, Cohort | Path], study: Study) -> dict[str, Cohort]:
+    settings = study.settings
+    if len(sites) < settings.fewest_sites:
+        rule = "secure=true needs" if settings.secure else "A study needs"
+        raise InputError(
+            f"{rule} at least {settings.fewest_sites} sites, but {len(sites)} are given."
+        )
+    if len(sites) < (settings.min_sites or 1):
+        raise InputError(f"min_sites is {settings.min_sites}, but {len(sites)} are given.")
+    if settings.sites and set(settings.sites) != set(sites):
+        raise InputError(f"sites is {', '.join(settings.sites)}, but {', '.join(sites)} are given.")
+    return {name: as_cohort(cohort) for name, cohort in sites.items()}

@@ -1,0 +1,157 @@
+"""What a site does with a result and its own subjects. All that these give stays at the site."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from augfedcbt.api.results import PathLike, Result, as_cohort, as_result, files_among
+from augfedcbt.data.cohort import Cohort
+from augfedcbt.errors import InputError
+from augfedcbt.federation.messages import MIN_SUBJECTS
+from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.outputs import replacing
+from augfedcbt.stages.norms_model import Norms
+
+if TYPE_CHECKING:
+    from augfedcbt.evaluation.norm_scores import NormScores
+
+# A cohort of up to so many scans gets a page for each. A larger one, for its most extreme.
+_FEW = 3
+
+
+def score(
+    result: Result | PathLike,
+    cohort: Cohort | PathLike,
+    out: PathLike | None = None,
+    *,
+    template: str = CONSORTIUM,
+    calibrate: Cohort | PathLike | None = None,
+    pages: Sequence[str] = (),
+) -> Any:
+    """Score each scan of `cohort` against a run's norms or template. With `out`, write files there.
+
+    Args:
+        template: The name of the template, if the run is of one.
+        calibrate: The site's own controls, for norms or for a harmonised run.
+        pages: With norms, the scans that get a page of their own.
+
+    Returns:
+        With norms, `.z`, `.centiles`, `.extremes` and `.table`. With a template, `.table`,
+        `.deviations` and `.cbts`. Both have `.warnings`.
+    """
+    from augfedcbt.evaluation.norm_scores import score_on_norms
+    from augfedcbt.evaluation.scoring import score_subjects
+
+    inputs = files_among(cohort, calibrate)
+    run, scans = as_result(result), as_cohort(cohort)
+    controls = None if calibrate is None else as_cohort(calibrate)
+    scores: Any
+    if run.norms:
+        scores = score_on_norms(run, run.norms, scans, controls)
+        pages = _rows_with_pages(scores, pages)
+    elif not run.templates:
+        raise InputError(f"A run of {run.analysis} cannot score people. Run analysis=norms.")
+    elif pages or (controls is not None and not run.harmonization):
+        raise InputError("--calibrate and --page are for a run of analysis=norms.")
+    else:
+        scans = scans if controls is None else harmonize(run, scans, calibrate=controls)
+        scores = score_subjects(run, scans, template)
+        scores.warnings += run.faults
+        if run.harmonization and controls is None:
+            scores.warnings.append(
+                "The run was harmonised. Unless this cohort is too, give --calibrate your controls."
+            )
+    if out is not None:
+        with replacing(Path(out), "scores", inputs=inputs) as new:
+            scores.write(new)
+    return scores
+
+
+def _rows_with_pages(scores: "NormScores", named: Sequence[str]) -> Sequence[str]:
+    subjects = scores.cohort.subjects
+    if strangers := [name for name in named if name not in subjects]:
+        raise InputError(f"--page {strangers[0]}: the cohort has no such subject.")
+    if named or len(subjects) <= _FEW:
+        return named or subjects
+    return [subjects[int(scores.table["z"].abs().fillna(0).argmax())]]
+
+
+def harmonize(
+    result: Result | PathLike,
+    cohort: Cohort | PathLike,
+    out: PathLike | None = None,
+    *,
+    calibrate: Cohort | PathLike | None = None,
+) -> Cohort:
+    """Harmonise one site's `cohort` to a run with harmonize=true, which it need not have been in.
+
+    Args:
+        out: A file for the harmonised cohort.
+        calibrate: The scans that the site's effects are estimated on, such as its controls. By
+            default, `cohort` itself.
+
+    Returns:
+        The harmonised cohort, with the run's regions and views.
+    """
+    from augfedcbt.evaluation.scoring import require_all_views
+
+    run, inputs = as_result(result), files_among(cohort, calibrate)
+    if not (model := run.harmonization):
+        raise InputError("This run was not harmonised. Run it again with harmonize=true.")
+    if out is not None and Path(out).resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"--out {out} would overwrite an input. Choose another name.")
+    scans = require_all_views(run, as_cohort(cohort))
+    controls = scans if calibrate is None else require_all_views(run, as_cohort(calibrate))
+    if "measures" in model.fits and (scans.measures is None or controls.measures is None):
+        raise InputError(
+            "The run harmonised regional measures, and a cohort has none. Import it again."
+        )
+    rows, matrix = controls.first_scans(), model.design.matrix(controls.covariates, len(controls))
+    rows = rows[~np.isnan(matrix[rows]).any(axis=1)]
+    if len(rows) < MIN_SUBJECTS:
+        raise InputError(
+            f"A site's effects need at least {MIN_SUBJECTS} people with every covariate, coded as "
+            f"in the run, and there are {len(rows)}. Give --calibrate more."
+        )
+    harmonized = model.apply(scans, controls, rows)
+    if out is not None:
+        harmonized.save(out)
+    return harmonized
+
+
+def expected(
+    result: Result | PathLike, at: Mapping[str, object], out: PathLike | None = None
+) -> np.ndarray:
+    """The networks that a run's norms expect, (R, R, views), in the source's units.
+
+    Args:
+        at: Values of covariates, such as `{"age": 12}`. The others are at the consortium's mean.
+        out: A folder for `networks.npy`, and for `edges.csv` and `regions.csv`.
+    """
+    run = as_result(result)
+    if not (norms := run.norms):
+        raise InputError("Only a run of analysis=norms has expected networks.")
+    networks = norms.expected_networks(at)
+    if out is not None:
+        with replacing(Path(out), "expected") as new:
+            _write_expected(run, norms, at, networks, new)
+    return networks
+
+
+def _write_expected(
+    run: Result, norms: Norms, at: Mapping[str, object], networks: np.ndarray, folder: Path
+) -> None:
+    import pandas as pd
+
+    from augfedcbt.files import write_array
+    from augfedcbt.tables import write_table
+
+    regions, (first, second) = np.array(run.regions), np.triu_indices(len(run.regions), 1)
+    edges = pd.DataFrame(networks[first, second], columns=run.views)
+    pairs = pd.DataFrame({"region_a": regions[first], "region_b": regions[second]})
+    medians = pd.DataFrame(norms.centile(run, at), pd.Index(run.regions, name="region"), run.views)
+    write_array(folder / "networks.npy", networks)
+    write_table(folder / "edges.csv", pd.concat([pairs, edges], axis=1))
+    write_table(folder / "regions.csv", medians.reset_index())

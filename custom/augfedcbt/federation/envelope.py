@@ -1,0 +1,33 @@
+"""What every request carries beside its step's own content."""
+
+from typing import Any
+
+from augfedcbt.federation.agreement import Agreement
+from augfedcbt.federation.masking.protocol import MaskOrder
+from augfedcbt.federation.messages import Nothing, Record, Step, Wire
+from augfedcbt.federation.settings import Count, Name
+
+
+class Envelope(Record):
+    """With the site's own files, it says all that a step depends on, so any process can do it.
+
+    Attributes:
+        n_sites: Sites that share a machine share its cores.
+        masks: Present when the reply is to be masked.
+    """
+
+    run: Name
+    version: str
+    settings: dict[str, Any]
+    n_sites: Count
+    agreement: Agreement | None
+    step: str
+    content: Wire
+    masks: MaskOrder | None = None
+
+
+class Halt(Record):
+    reason: str
+
+
+HALT = Step("halt", "halt", Halt, Nothing)

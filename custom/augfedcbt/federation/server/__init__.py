@@ -1,0 +1,1 @@
+"""What runs at the server: asking sites, and summing over them."""

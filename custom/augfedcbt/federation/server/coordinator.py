@@ -1,0 +1,72 @@
+"""What a stage's server half has to work with."""
+
+from typing import TypeVar
+
+from augfedcbt.federation.masking.protocol import SLOTS
+from augfedcbt.federation.messages import Record, Reply, Request, Step
+from augfedcbt.federation.server.link import Link
+from augfedcbt.federation.server.masks import Deal
+from augfedcbt.federation.server.sums import MaskedSum, Shapes, SitesLost, Sum, Total
+
+State = TypeVar("State", bound=Record)
+
+
+class Server(Link):
+    """Adds sums over sites, and each stage's part of the checkpoint, to the line to the sites."""
+
+    _deal: Deal | None = None
+
+    def recall(self, stage: str, kind: type[State]) -> State:
+        """The state that a stage has kept, or its defaults if it has kept none."""
+        return kind.model_validate(self.state.stages.get(stage, {}))
+
+    def keep(self, stage: str, state: Record) -> None:
+        """Put a stage's state in the checkpoint, and write that."""
+        self.state.stages[stage] = state.model_dump()
+        self.save()
+
+    def total(
+        self,
+        step: Step[Request, Reply],
+        request: Request,
+        shapes: Shapes,
+        *,
+        timeout: float | None = None,
+        every_site: bool = False,
+    ) -> Total[Reply]:
+        """Ask all sites, and pool each field of their replies as it was declared.
+
+        Args:
+            shapes: A reply with other shapes than these is rejected.
+            every_site: Under masks, stop rather than open a total that lacks a site.
+        """
+        lost: set[str] = set()
+        while True:
+            sum_ = self.new_sum(step, request, shapes, every_site, lost)
+            sum_.poll.timeout = timeout or sum_.poll.timeout
+            self.transport.carry(sum_.poll)
+            try:
+                return sum_.total()
+            except SitesLost as error:
+                # Shared noise is drawn again for fewer sites. The first try is never opened.
+                if not step.privacy_share or lost.issuperset(error.failures):
+                    raise
+                lost |= set(error.failures)
+
+    def new_sum(
+        self,
+        step: Step[Request, Reply],
+        request: Request,
+        shapes: Shapes,
+        every_site: bool = False,
+        without: set[str] | None = None,
+    ) -> Sum[Reply]:
+        """A sum that has yet to be carried to the sites. It is masked if the study is."""
+        if not self.settings.secure:
+            return Sum(self, step, request, shapes)
+        if self._deal is None or self._deal.slots_used == SLOTS:
+            self._deal = Deal.make(self)
+        present = set(self._deal.sealed) - (without or set())
+        members = [site for site in self.sites if every_site or site in present]
+        needs_all = every_site or bool(step.privacy_share)
+        return MaskedSum(self, step, request, shapes, self._deal, members, needs_all)

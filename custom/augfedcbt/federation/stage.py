@@ -1,0 +1,105 @@
+"""A stage holds its steps, its site half and its server half. A study is a list of stages."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from augfedcbt.federation.choices import Choices
+from augfedcbt.federation.messages import Kind, Record, Step
+from augfedcbt.federation.result import Result
+from augfedcbt.federation.server.coordinator import Server
+from augfedcbt.federation.settings import StudySettings
+from augfedcbt.federation.site.run import SiteData, SiteRun
+
+# A site's answer to a step: it takes the site and the step's request, and gives the step's reply.
+Answers = Mapping[Step, Callable[[SiteRun, Any], Record]]
+
+
+class Stage:
+    """One thing that a consortium does together. It holds its settings, and no state.
+
+    Attributes:
+        name: Keys its part of the checkpoint and of the result.
+        title: Shown while it runs.
+        preliminary: It only checks and settles things, so a simulation tries it before starting.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    preliminary: ClassVar[bool] = False
+
+    # At the server.
+
+    def run(self, server: Server) -> None:
+        """Do the stage. After an interruption it is run again, with the state that it kept."""
+        raise NotImplementedError
+
+    def rejoin(self, server: Server) -> None:
+        """Called in place of `run` when a resumed run had finished this stage."""
+
+    def add_to_result(self, server: Server, result: Result) -> None:
+        """Put in the result what the stage found."""
+
+    # At a site.
+
+    def answers(self) -> Answers:
+        """The stage's steps, each with what a site does for it. A site does no other step."""
+        raise NotImplementedError
+
+    def refine(self, site: SiteRun, data: SiteData) -> SiteData:
+        """The data that later stages see. Call `site.refresh` when the answer changes."""
+        return data
+
+    def add_to_copy(self, site: SiteRun, result: Result) -> None:
+        """Put in the site's own copy of the result what only the site has."""
+
+
+@dataclass(frozen=True)
+class Study:
+    """A list of stages, made from settings.
+
+    Attributes:
+        name: The method of a template, or the name of another analysis.
+        values: Every setting, as it is stored.
+        used: The keys that its stages read.
+        warnings: About settings that were given and are not used.
+    """
+
+    name: str
+    settings: StudySettings
+    stages: tuple[Stage, ...]
+    values: dict[str, Any]
+    used: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for stage in self.stages for step in stage.answers()]
+
+    @property
+    def needs(self) -> set[Kind]:
+        """The kinds of aggregate without which it cannot run."""
+        return {
+            sent.kind
+            for step in self.steps
+            for field, sent in step.sent.items()
+            if step.requires(field)
+        }
+
+    @property
+    def rounds(self) -> int:
+        """The most rounds that it trains for."""
+        return self.values["rounds"] if "rounds" in self.used else 0
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What a module of `analyses` offers as its `ANALYSIS`.
+
+    Attributes:
+        stages: Makes the list of stages, taking the groups of settings that they read.
+        defaults: From the settings that were given, the defaults that differ for this analysis.
+    """
+
+    stages: Callable[[Choices], Sequence[Stage]]
+    defaults: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda given: {}

@@ -1,0 +1,73 @@
+"""What FLARE's admins may do at a site: the kit's `authorization.json`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from augfedcbt.errors import InputError
+from augfedcbt.files import write_json
+
+AUTHORIZATION_FILE = "authorization.json"
+_CATEGORIES = ("submit_job", "clone_job", "manage_job", "download_job", "view", "operate")
+_SHELL = ("shell_commands", "cat", "grep", "head", "tail", "ls", "pwd")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A kit's JSON file, or an InputError."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Mend it first.") from error
+
+
+def restrict_admins(local: Path, forbid_code: bool) -> None:
+    """Take shell commands, and perhaps code in jobs, from FLARE's default rights.
+
+    A file that the site wrote itself is left as it is. Not even the hospital's own `org_admin`
+    keeps the shell, since the coordinator makes that role's keys too.
+    """
+    own, default = local / AUTHORIZATION_FILE, local / f"{AUTHORIZATION_FILE}.default"
+    if not default.exists():
+        return
+    stock = read_json(default)
+    ours = _without(stock, "shell_commands"), _without(stock, "shell_commands", "byoc")
+    if not own.exists() or (forbid_code and read_json(own) == ours[0]):
+        write_json(own, ours[forbid_code])
+    elif forbid_code and _roles_with(local, "byoc"):
+        raise InputError(f'{own} is the site\'s own. Set "byoc" to "none" for each role in it.')
+
+
+def open_rights(local: Path) -> list[str]:
+    """Warnings about what the kit's admins can still do."""
+    warnings = []
+    if roles := _roles_with(local, *_SHELL):
+        warnings.append(
+            f"{local / AUTHORIZATION_FILE} lets {' and '.join(roles)} read this site's logs from "
+            'FLARE\'s console, unrecorded. Set "shell_commands" to "none" there.'
+        )
+    if roles := _roles_with(local, "byoc"):
+        warnings.append(
+            f"Jobs from {' and '.join(roles)} may carry code, which can bypass this site's policy. "
+            "--forbid-code stops that."
+        )
+    return warnings
+
+
+def _without(policy: dict[str, Any], *rights: str) -> dict[str, Any]:
+    def spelled_out(granted: Any) -> dict[str, Any]:
+        whole = dict.fromkeys((*_CATEGORIES, "byoc"), granted)
+        return granted if isinstance(granted, dict) else whole
+
+    roles = policy.get("permissions", {}).items()
+    closed = {role: spelled_out(own) | dict.fromkeys(rights, "none") for role, own in roles}
+    return policy | {"permissions": closed}
+
+
+def _roles_with(local: Path, *rights: str) -> list[str]:
+    files = [local / AUTHORIZATION_FILE, local / f"{AUTHORIZATION_FILE}.default"]
+    policy = next((read_json(path) for path in files if path.exists()), {})
+    return [
+        role
+        for role, own in policy.get("permissions", {}).items()
+        if any((own.get(r, "none") if isinstance(own, dict) else own) != "none" for r in rights)
+    ]

@@ -1,0 +1,1 @@
+"""The parts that a method of making a template is built from."""

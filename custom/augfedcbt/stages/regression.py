@@ -1,0 +1,93 @@
+"""The sums of a regression, which harmonisation, contrasts and norms all start from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+
+from augfedcbt.federation.messages import Array, Kind, Nothing, Record, Sent, Step, Use
+from augfedcbt.federation.server.coordinator import Server
+from augfedcbt.federation.server.sums import Total
+from augfedcbt.federation.site.run import SiteRun
+from augfedcbt.stages.covariates import Covariates
+from augfedcbt.stages.enrolment import design_matrix
+from augfedcbt.stages.participants import Participants
+from augfedcbt.statistics.design import Design
+from augfedcbt.statistics.features import features, n_features
+from augfedcbt.statistics.regression import Fit, gram_of, site_sums
+
+
+class RegressionSums(Record):
+    """Each dict is by block of features."""
+
+    gram: Annotated[
+        Array, Sent(Kind.COVARIATE_SUMS, Use.SUM, "the sums of products of the covariates")
+    ]
+    cross: Annotated[
+        dict[str, Array],
+        Sent(Kind.REGRESSION_SUMS, Use.SUM, "the sums of each covariate times each brain value"),
+    ]
+    squares: Annotated[
+        dict[str, Array], Sent(Kind.REGRESSION_SUMS, Use.SUM, "the sum of each brain value squared")
+    ]
+
+
+class SumsWithMeans(RegressionSums):
+    row_total: Annotated[Array, Sent(Kind.COVARIATE_SUMS, Use.SUM, "the sum of each covariate")]
+    totals: Annotated[
+        dict[str, Array], Sent(Kind.REGRESSION_SUMS, Use.SUM, "the sum of each brain value")
+    ]
+
+
+def sums_at(
+    site: SiteRun,
+    blocks: Sequence[str],
+    values: Callable[..., Iterable[np.ndarray]] = features,
+) -> SumsWithMeans:
+    """At a site: the sums over its training people. `values` is called as `features` is."""
+    data, matrix = site.data, design_matrix(site)
+    sums = {b: site_sums(matrix, values(data.cohort, b, data.split.train)) for b in blocks}
+    cross, squares, totals = ({block: sums[block][n] for block in blocks} for n in range(3))
+    return SumsWithMeans(
+        gram=gram_of(matrix),
+        cross=cross,
+        squares=squares,
+        row_total=matrix.sum(axis=0),
+        totals=totals,
+    )
+
+
+def study_design(server: Server) -> Design:
+    """At the server: the design that the sites agreed on."""
+    return server.recall(Covariates.name, Participants).design
+
+
+def pooled_fits(
+    server: Server,
+    step: Step[Nothing, Any],
+    blocks: Sequence[str],
+) -> tuple[dict[str, Fit], Total[Any]]:
+    """At the server: by block, the fit from a step whose reply is or extends `RegressionSums`.
+
+    Under masks, the sites judged their people safe in the total of all of them, so all must be in.
+    """
+    agreement, width = server.agreement, len(study_design(server).owners)
+    sizes = {b: (len(agreement.views), n_features(b, len(agreement.regions))) for b in blocks}
+    shapes: dict[str, Any] = {
+        "gram": (width, width),
+        "row_total": (width,),
+        "squares": sizes,
+        "totals": sizes,
+    }
+    shapes["cross"] = {block: (views, width, count) for block, (views, count) in sizes.items()}
+    total = server.total(step, Nothing(), shapes, every_site=True)
+    sums, fits = total.value, {}
+    people = sum(server.state.sites[site].count("train") for site in total.sites)
+    for block in blocks:
+        fit = Fit.from_sums(
+            sums.gram, sums.cross[block], sums.squares[block], people, len(total.sites)
+        )
+        if isinstance(sums, SumsWithMeans):
+            fit.mean_row, fit.mean = sums.row_total / people, sums.totals[block] / people
+        fits[block] = fit
+    return fits, total

@@ -1,0 +1,1 @@
+"""Regression, harmonisation and norms as plain mathematics on arrays and sums."""
