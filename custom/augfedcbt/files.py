@@ -8,7 +8,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from tokenize import TokenError
@@ -23,9 +23,9 @@ from augfedcbt.memory import require_memory
 ShapeCheck = Callable[[Path, tuple[int, ...]], None]
 # zipfile raises RuntimeError for a header that claims a password or an unknown version or method,
 # and NumPy parses an array's header as Python.
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     *(ValueError, EOFError, RuntimeError, OverflowError, SyntaxError, TypeError, TokenError),
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(LookupError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
 
 
@@ -145,14 +145,25 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _reading_numpy(path: Path) -> Iterator[None]:
-    try:
-        with reading(path):
+def parsing(path: Path, fault: str, *errors: type[Exception]) -> Iterator[None]:
+    """Report a library's failure on a damaged file as "`path` is `fault`".
+
+    Args:
+        errors: What the library raises for such a file, besides the usual.
+    """
+    caught = (*_DAMAGE, *errors)
+    with reading(path):
+        try:
             yield
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(
-            f"{path} is truncated, damaged, pickled or not a NumPy {path.suffix} file. "
-            "Copy it again, or save it again with numpy.save or numpy.savez."
-        ) from error
+        except InputError:
+            raise
+        except caught as error:
+            raise InputError(f"{path} is {fault}") from error
+
+
+def _reading_numpy(path: Path) -> AbstractContextManager[None]:
+    return parsing(
+        path,
+        f"truncated, damaged, pickled or not a NumPy {path.suffix} file. Copy it again, or save it "
+        "again with numpy.save or numpy.savez.",
+    )

@@ -1,3 +1,5 @@
+import struct
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -118,6 +120,40 @@ def test_row_and_column_numbers_are_not_data(tmp_path, labels):
     np.testing.assert_allclose(
         import_cohort(tmp_path).cohort.networks[0, ..., 0], MATRIX, rtol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path, table: table.to_excel(path.with_suffix(".xlsx"), startrow=2, startcol=1),
+        lambda path, table: table.to_csv(path, sep=" ", index_label=False),
+        lambda path, table: table.where(np.tri(5, k=-1) > 0).to_csv(path),
+        lambda path, table: table.where(np.tri(5) == 0).to_csv(path, header=False, index=False),
+        lambda path, t: t.where(np.tri(5, k=-1) > 0).to_csv(path, header=False, index=False),
+        lambda path, table: table.where(np.eye(5) == 0).to_csv(path, header=False, index=False),
+        lambda path, table: np.savetxt(path, table, header="Network of subject 1", comments=""),
+    ],
+)
+def test_a_matrix_as_users_save_it(tmp_path, write):
+    write(tmp_path / "s1.txt", pd.DataFrame(MATRIX, list("abcde"), list("abcde")))
+    networks = import_cohort(tmp_path).cohort.networks
+    np.testing.assert_allclose(networks[0, ..., 0], MATRIX, rtol=1e-6)
+
+
+def test_a_matlab_string_beside_the_matrix_does_no_harm(tmp_path):
+    def element(kind, data):
+        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def variable(kind, *parts):
+        return element(14, element(6, struct.pack("<II", kind, 0)) + b"".join(parts))
+
+    scipy.io.savemat(tmp_path / "s1.mat", {"W": MATRIX})
+    handle = variable(
+        13, element(5, struct.pack("<ii", 1, 1)), element(1, b""), element(6, bytes(4))
+    )
+    with (tmp_path / "s1.mat").open("ab") as stream:
+        stream.write(variable(17, *(element(1, w) for w in (b"who", b"MCOS", b"string")), handle))
+    np.testing.assert_array_equal(import_cohort(tmp_path).cohort.networks[0, ..., 0], MATRIX)
 
 
 def test_variables_of_one_shape_are_views_and_names_are_kept(tmp_path):

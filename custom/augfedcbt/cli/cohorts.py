@@ -104,11 +104,13 @@ def check(cohorts: Annotated[list[Path], Argument(metavar="COHORT...")]) -> None
     from augfedcbt.data.checks import examine
     from augfedcbt.data.compatibility import Outline, incompatibilities
     from augfedcbt.federation.site.policy import Policy
+    from augfedcbt.files import reading
 
     outlines, sound = {}, True
     for path in cohorts:
         cohort = augfedcbt.load_cohort(path)
-        findings = examine(cohort, Policy().min_subjects)
+        with reading(path):
+            findings = examine(cohort, Policy().min_subjects)
         lines = [*findings.facts, *(f"Warning: {warning}" for warning in findings.warnings)]
         lines += [f"Problem: {problem}" for problem in findings.problems]
         print(path, *lines, sep="\n  ", end="\n\n")

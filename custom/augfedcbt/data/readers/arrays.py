@@ -12,7 +12,7 @@ from augfedcbt.data.readers.vocabulary import names_subjects
 from augfedcbt.data.validity import vet_shape
 from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
-from augfedcbt.files import read_array, read_arrays, reading
+from augfedcbt.files import parsing, read_array, read_arrays
 from augfedcbt.memory import require_memory
 
 Arrays = dict[str, np.ndarray]
@@ -69,7 +69,7 @@ def network_variables(path: Path, arrays: Arrays, request: Request) -> Arrays:
 
 
 def labels_in(arrays: Arrays, variable: str, n_regions: int = 0) -> dict[str, tuple[str, ...]]:
-    """The names that `arrays` give to the subjects, views and regions of `variable`.
+    """The names that `arrays` give to the subjects, views, sites and regions of `variable`.
 
     Regions' names are known by `n_regions`, and among several by a name like the variable's.
     """
@@ -78,6 +78,7 @@ def labels_in(arrays: Arrays, variable: str, n_regions: int = 0) -> dict[str, tu
     candidates = {
         "subjects": [name for name in texts if names_subjects(_leaf(name).removesuffix("names"))],
         "views": [],
+        "sites": [],
     }
     candidates["regions"] = sorted(
         (n for n in texts if lists[n].size == n_regions and n not in candidates["subjects"]),
@@ -91,7 +92,7 @@ def labels_in(arrays: Arrays, variable: str, n_regions: int = 0) -> dict[str, tu
         exact = [name for name in lists if _leaf(name) == axis]
         for name in (*exact, *others):
             values = tuple(re.sub(r"^(\d+)\.0$", r"\1", v) for v in lists[name].astype(str).flat)
-            if name in exact or (len(set(values)) == len(values) and _leaf(name) != "views"):
+            if name in exact or (len(set(values)) == len(values) and _leaf(name) not in candidates):
                 labels.setdefault(axis, values)
     return labels
 
@@ -106,17 +107,13 @@ def _read_cifti(path: Path) -> Arrays:
     from nibabel.spatialimages import HeaderDataError
     from nibabel.wrapstruct import WrapStructError
 
-    damage = (ImageFileError, HeaderDataError, WrapStructError, ExpatError, OSError, ValueError)
-    with reading(path):
-        try:
-            image = nibabel.Cifti2Image.from_filename(path)
-            require_memory(path, 8 * math.prod(image.shape))
-            vet_shape(path, image.shape)
-            return {"networks": image.get_fdata(), "regions": image.header.get_axis(1).name}
-        except InputError:
-            raise
-        except (*damage, nibabel.cifti2.Cifti2HeaderError, AttributeError) as error:
-            raise InputError(
-                f"{path} is truncated or not a parcellated CIFTI-2 file. Copy it again, or convert "
-                "it with `wb_command -cifti-convert -to-text`."
-            ) from error
+    fault = (
+        "truncated or not a parcellated CIFTI-2 file. Copy it again, or convert it with "
+        "`wb_command -cifti-convert -to-text`."
+    )
+    errors = (ImageFileError, HeaderDataError, WrapStructError, nibabel.cifti2.Cifti2HeaderError)
+    with parsing(path, fault, *errors, ExpatError, OSError, AttributeError):
+        image = nibabel.Cifti2Image.from_filename(path, mmap=False)
+        require_memory(path, 8 * math.prod(image.shape))
+        vet_shape(path, image.shape)
+        return {"networks": image.get_fdata(), "regions": image.header.get_axis(1).name}

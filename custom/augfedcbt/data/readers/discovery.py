@@ -9,6 +9,7 @@ from augfedcbt.data.atlases import atlas_name
 from augfedcbt.data.cohort_file import holds_cohort
 from augfedcbt.data.readers import bids, freesurfer
 from augfedcbt.data.readers.arrays import is_binary
+from augfedcbt.data.readers.edge_lists import edge_rows
 from augfedcbt.data.readers.file_names import name_shape, without_summaries
 from augfedcbt.data.readers.headers import find_table
 from augfedcbt.data.readers.morphology import Morphology, choose_atlas
@@ -148,7 +149,7 @@ def _look_into(path: Path, found: _Found, request: Request, named: bool) -> bool
         sheets = []
     if tables := [own for sheet in sheets if (own := find_table(sheet, request))]:
         found.tables += [Table(sheet, header, request) for sheet, header in tables]
-    elif sheets and holds_numbers(sheets[0], vectors=bool(request.edge_order)):
+    elif sheets and (edge_rows(sheets[0]) or holds_numbers(sheets[0], bool(request.edge_order))):
         return True
     else:
         rows = (s.cells(row) for s in sheets for row in range(min(len(s), TITLE_ROWS)))

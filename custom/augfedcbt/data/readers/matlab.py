@@ -6,7 +6,6 @@ one, and a cell array of equal shapes one array whose first axis runs over the c
 
 import math
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,39 +17,33 @@ import scipy.io
 import scipy.sparse
 
 from augfedcbt.data.validity import vet_shape
-from augfedcbt.errors import InputError
-from augfedcbt.files import reading
+from augfedcbt.files import parsing
 from augfedcbt.memory import require_memory
 
 Found = Iterator[tuple[str, np.ndarray]]
-_DAMAGE = (OSError, ValueError, TypeError, LookupError, RuntimeError, zlib.error)
 
 
 def read_matlab(path: Path) -> dict[str, np.ndarray]:
     """Every array of numbers or of text in the file at `path`, by name."""
-    with reading(path):
-        try:
-            if h5py.is_hdf5(path):
-                with h5py.File(path, "r") as file:
-                    return dict(_from_hdf5(path, "", file))
-            with suppress(TypeError):  # SciPy cannot list a file that holds a MATLAB object.
-                for _, shape, _ in scipy.io.whosmat(path):
-                    _vet(path, shape)
-            with warnings.catch_warnings(action="ignore"):
-                variables = scipy.io.loadmat(path)
-            return {
-                name: array
-                for variable, value in variables.items()
-                if not variable.startswith("__")
-                for name, array in _from_version_5(path, variable, value)
-            }
-        except InputError:
-            raise
-        except (*_DAMAGE, scipy.io.matlab.MatReadError):
-            raise InputError(
-                f"{path} is truncated or not a MATLAB file. Copy it again, or if it is plain text, "
-                "rename it to end in .txt."
-            ) from None
+    fault = (
+        "truncated or not a MATLAB file. Copy it again, or if it is plain text, rename it to end "
+        "in .txt."
+    )
+    with parsing(path, fault, OSError, scipy.io.matlab.MatReadError):
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                return dict(_from_hdf5(path, "", file))
+        with suppress(TypeError):  # SciPy cannot list a file that holds a MATLAB object.
+            for _, shape, _ in scipy.io.whosmat(path):
+                _vet(path, shape)
+        with warnings.catch_warnings(action="ignore"):
+            variables = scipy.io.loadmat(path)
+        return {
+            name: array
+            for variable, value in variables.items()
+            if not variable.startswith("__")
+            for name, array in _from_version_5(path, variable, value)
+        }
 
 
 def _vet(path: Path, shape: tuple[int, ...]) -> None:

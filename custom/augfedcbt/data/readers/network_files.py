@@ -21,7 +21,7 @@ class NetworkFiles:
         names: What the path of each file says.
         opened: The stacks that had to be read to know the rest, with every axis named.
         scans, views: All that there are, and those that were asked for.
-        sites: By scan, the site that --pattern found.
+        sites: By scan, the site that its file or --pattern names; empty if none does.
     """
 
     def __init__(self, paths: Sequence[Path], request: Request) -> None:
@@ -45,6 +45,8 @@ class NetworkFiles:
             own = self.opened.get(path, [])
             scans = [scan for stack in own for scan in stack.subjects] or [name.scan]
             self.sites |= dict.fromkeys(scans, name.site)
+            for stack in own if not name.site else ():
+                self.sites |= zip(stack.subjects, stack.sites, strict=False)
             views += [view for stack in own for view in stack.views] or [name.view]
         self.scans = list(self.sites)
         present = list(dict.fromkeys(filter(None, views)))

@@ -23,12 +23,17 @@ from augfedcbt.memory import require_memory
 
 # Two files that share fewer of their regions are of two atlases.
 _SAME_ATLAS = 0.75
+Names = tuple[str, ...]
 
 
 class _Network(NamedTuple):
-    regions: tuple[str, ...]
+    regions: Names
     matrix: np.ndarray
     n_negative: int
+
+
+# By scan, and then by view.
+Networks = dict[str, dict[str, _Network]]
 
 
 def open_networks(paths: Sequence[Path], request: Request) -> Source:
@@ -51,29 +56,14 @@ def open_networks(paths: Sequence[Path], request: Request) -> Source:
             request.note(f"Warning: {warning}")
         return earlier_cohorts.restored(cohort, earlier, request)
 
-    sites = {s: site for own in earlier for s, site in zip(own.subjects, own.sites, strict=False)}
-    sites |= {scan: site for scan, site in files.sites.items() if site}
+    sites = {scan: site for scan, site in files.sites.items() if site}
     listings = [earlier_cohorts.listing(s.cohort, s.path) for s in opened if s.cohort]
     return Source(files.scans, build, list(paths), listings, sites, earlier)
 
 
 def _assemble(files: NetworkFiles, scans: Sequence[str], request: Request) -> Cohort:
     views, found = files.views, _read(files, set(scans), request)
-    request.exclude([scan for scan in scans if len(found[scan]) < len(views)], "that lack a view")
-    scans = [scan for scan in scans if scan not in request.excluded]
-    lists = dict.fromkeys(network.regions for scan in scans for network in found[scan].values())
-    longest_first = sorted(lists, key=len, reverse=True)
-    regions = tuple(dict.fromkeys(region for own in longest_first for region in own))
-    lacking = {scan: own for scan in scans if (own := _lacking(found[scan], regions))}
-    request.exclude_gaps(lacking, len(scans), "with a missing region")
-    scans = [scan for scan in scans if scan not in lacking]
-    gapped = [s for s in scans if not all(np.isfinite(n.matrix).all() for n in found[s].values())]
-    request.exclude(gapped, "with missing or infinite values")
-    if not (scans := [scan for scan in scans if scan not in request.excluded]):
-        raise InputError(
-            f"No subject has whole networks for all of {examples(views, 8)}. "
-            f"{request.notes[-1]} If the names were misread, give a --pattern."
-        )
+    scans, regions = _whole({scan: found[scan] for scan in scans}, views, request)
     request.note(f"Read subjects {examples(scans)}, with views {examples(views, 8)}.")
     if regions == numbered("region", len(regions)):
         request.note(
@@ -88,22 +78,44 @@ def _assemble(files: NetworkFiles, scans: Sequence[str], request: Request) -> Co
             f"--negatives {request.negatives} {verb} {count:,} negative edges of {total:,} "
             f"({count / total:.0%})."
         )
-    signs = {POSITIVE: 1, NEGATIVE: -1} if request.negatives == "split" else {"": 1}
-    names = tuple(view + ending for view in views for ending in signs)
+    split = request.negatives == "split"
+    names = [view + sign for view in views for sign in (POSITIVE, NEGATIVE)] if split else views
     stack = np.empty((len(scans), len(regions), len(regions), len(names)), dtype=np.float32)
     for row, scan in zip(stack, scans, strict=True):
         matrices = [_in_order(found[scan].pop(view), regions) for view in views]
-        if len(signs) > 1:
-            matrices = [(sign * m).clip(0) + 0 for m in matrices for sign in signs.values()]
+        if split:
+            matrices = [np.where(own > 0, own, 0) for m in matrices for own in (m, -m)]
         np.stack(matrices, axis=-1, out=row)
-    return Cohort(stack, tuple(scans), regions, names, signed=request.negatives == "keep")
+    return Cohort(stack, tuple(scans), regions, tuple(names), signed=request.negatives == "keep")
 
 
-def _read(files: NetworkFiles, scans: set[str], request: Request) -> dict[str, dict[str, _Network]]:
-    """By scan and view, each network. A fault is raised at the first file that has it."""
-    found: dict[str, dict[str, _Network]] = defaultdict(dict)
+def _whole(found: Networks, views: Sequence[str], request: Request) -> tuple[list[str], Names]:
+    """The scans that have a value for every edge in every view, and the regions that they have."""
+    request.exclude([s for s, own in found.items() if len(own) < len(views)], "that lack a view")
+    scans = [scan for scan in found if scan not in request.excluded]
+    lists = dict.fromkeys(network.regions for scan in scans for network in found[scan].values())
+    longest_first = sorted(lists, key=len, reverse=True)
+    regions = tuple(dict.fromkeys(region for own in longest_first for region in own))
+    lacking = {scan: own for scan in scans if (own := _lacking(found[scan], regions))}
+    margin = "If an empty row and column are only a margin, delete them instead. "
+    caution = margin if regions == numbered("region", len(regions)) else ""
+    request.exclude_gaps(lacking, len(scans), "with a missing region", caution)
+    scans = [scan for scan in scans if scan not in lacking]
+    gapped = [s for s in scans if not all(np.isfinite(n.matrix).all() for n in found[s].values())]
+    request.exclude(gapped, "with missing or infinite values")
+    if not (scans := [scan for scan in scans if scan not in request.excluded]):
+        raise InputError(
+            f"No subject has whole networks for all of {examples(views, 8)}. "
+            f"{request.notes[-1]} If the names were misread, give a --pattern."
+        )
+    return scans, regions
+
+
+def _read(files: NetworkFiles, scans: set[str], request: Request) -> Networks:
+    """The networks of `scans`. A fault is raised at the first file that has it."""
+    found: Networks = defaultdict(dict)
     first: Stack | None = None
-    choices: dict[tuple[str, ...], tuple[tuple[str, ...], list[int]]] = {}
+    choices: dict[Names, tuple[Names, list[int]]] = {}
     for stack in files.stacks(scans):
         first = first or stack
         if stack.regions not in choices:
@@ -112,7 +124,8 @@ def _read(files: NetworkFiles, scans: set[str], request: Request) -> dict[str, d
             n_views = len(files.views) * (2 if request.negatives == "split" else 1)
             check_limits(len(stack.regions), n_views, stack.path)
             n_values = len(scans) * len(choices[stack.regions][0]) ** 2
-            require_memory(stack.path.parent, 4 * n_values * (len(files.views) + n_views))
+            n_bytes = 4 * n_values * (len(files.views) + n_views)
+            require_memory(f"The import that starts with {stack.path}", n_bytes)
         regions, order = choices[stack.regions]
         for row, column in np.ndindex(len(stack.subjects), len(stack.views)):
             scan, view = stack.subjects[row], stack.views[column]
@@ -145,7 +158,7 @@ def _require_one_atlas(stack: Stack, first: Stack, request: Request) -> None:
         )
 
 
-def _choose_regions(stack: Stack, request: Request) -> tuple[tuple[str, ...], list[int]]:
+def _choose_regions(stack: Stack, request: Request) -> tuple[Names, list[int]]:
     """The wanted regions of `stack`, and their positions in it."""
     regions = request.wanted_regions(stack.regions)
     if len(regions) < 2:
@@ -167,7 +180,7 @@ def _lacking(networks: dict[str, _Network], regions: Sequence[str]) -> list[str]
     return [region for region in regions if region in lacking]
 
 
-def _in_order(network: _Network, regions: tuple[str, ...]) -> np.ndarray:
+def _in_order(network: _Network, regions: Names) -> np.ndarray:
     if network.regions == regions:
         return network.matrix
     position = {region: place for place, region in enumerate(network.regions)}

@@ -131,8 +131,10 @@ class Request:
             shown = [f"{scan} ({details[scan]})" if details else scan for scan in scans]
             self.note(f"Excluded {len(scans)} subject(s) {reason}: {examples(shown, 20)}.")
 
-    def exclude_gaps(self, lacking: Mapping[str, Sequence[str]], n_scans: int, reason: str) -> None:
-        """Exclude the scans that lack regions, or refuse if all `n_scans` do. Both offer a cure."""
+    def exclude_gaps(
+        self, lacking: Mapping[str, Sequence[str]], n_scans: int, reason: str, caution: str = ""
+    ) -> None:
+        """Exclude scans that lack regions, or if all `n_scans` do, refuse with any `caution`."""
         if not lacking:
             return
         regions = list(dict.fromkeys(name for own in lacking.values() for name in own))
@@ -141,8 +143,9 @@ class Request:
             lack = f": all lack {examples(everywhere, 20)}" if everywhere else ""
             raise InputError(
                 f"Nobody is left after excluding subjects {reason}{lack}. Keep them with "
-                f"--exclude-regions {','.join(everywhere or regions)}. A study then needs the same "
-                "regions left out at every site, by that option or by its setting exclude_regions."
+                f"--exclude-regions {','.join(everywhere or regions)}. {caution}A study needs the "
+                "same regions left out at every site, by that option or the setting "
+                "exclude_regions."
             )
         self.exclude(lacking, reason, {scan: examples(own) for scan, own in lacking.items()})
         if len(regions) <= 20:

@@ -16,7 +16,7 @@ import numpy as np
 
 from augfedcbt.data.readers.cells import MISSING, doubtful_number, to_number
 from augfedcbt.errors import InputError
-from augfedcbt.files import reading
+from augfedcbt.files import parsing, reading
 from augfedcbt.memory import require_memory
 
 # A header is looked for among this many rows.
@@ -200,12 +200,10 @@ def _delimiter(lines: Iterable[str]) -> str:
 def _workbook(path: Path) -> list[list[list[str]]]:
     import openpyxl
 
-    try:
-        with reading(path), path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            require_memory(path, sum(part.file_size for part in zipfile.ZipFile(stream).infolist()))
-            book = openpyxl.load_workbook(stream, data_only=True)
-    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
-        raise InputError(f"{path} is truncated or not an .xlsx file. Save it again.") from error
+    fault = "truncated or not an .xlsx file. Save it again."
+    with parsing(path, fault), path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+        require_memory(path, sum(part.file_size for part in zipfile.ZipFile(stream).infolist()))
+        book = openpyxl.load_workbook(stream, data_only=True)
     return [
         [["" if cell is None else str(cell) for cell in row] for row in sheet.values]
         for sheet in book.worksheets

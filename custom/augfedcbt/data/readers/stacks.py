@@ -11,9 +11,10 @@ from augfedcbt.data.cohort_file import holds_cohort
 from augfedcbt.data.readers import arrays, edges
 from augfedcbt.data.readers.axes import arranged, axis_order, series_first
 from augfedcbt.data.readers.cells import counts_up
+from augfedcbt.data.readers.edge_lists import read_edge_list
 from augfedcbt.data.readers.request import Request
 from augfedcbt.data.readers.sheets import read_sheets
-from augfedcbt.data.readers.text_matrices import Labelled, read_edge_list, read_labelled
+from augfedcbt.data.readers.text_matrices import Labelled, read_labelled
 from augfedcbt.data.readers.vocabulary import names_summary, plain
 from augfedcbt.data.validity import check_limits
 from augfedcbt.data.wording import examples
@@ -42,6 +43,7 @@ class Stack:
     views: tuple[str, ...] = ()
     has_subject_axis: bool = False
     atlas: str = ""
+    sites: tuple[str, ...] = ()
     cohort: Cohort | None = None
     has_region_labels: bool = False
 
@@ -50,9 +52,8 @@ def read_stacks(path: Path, request: Request, alone: bool) -> list[Stack]:
     """The stacks in the file at `path`, which is the import's only file if `alone`."""
     if path.suffix.lower() == ".npz" and holds_cohort(path):
         own = load_cohort(path)
-        stacks = [
-            Stack(path, own.networks, own.subjects, own.regions, own.views, True, own.atlas, own)
-        ]
+        names = (own.subjects, own.regions, own.views)
+        stacks = [Stack(path, own.networks, *names, True, own.atlas, own.sites, cohort=own)]
     elif arrays.is_binary(path):
         stacks = _from_binary(path, request, alone)
     else:
@@ -105,7 +106,7 @@ def _from_binary(path: Path, request: Request, alone: bool) -> list[Stack]:
             sizes["s"] = len(request.subjects)
         if request.regions:
             sizes["r"] = len(request.regions.names)
-        if request.views and len(variables) == 1 and alone:
+        if request.views and len(variables) == 1:
             sizes.setdefault("v", len(request.views))
         networks, has_subject_axis = _as_networks(path, array, request, sizes, alone)
         if len(variables) > 1 and networks.shape[3] > 1:
@@ -114,7 +115,8 @@ def _from_binary(path: Path, request: Request, alone: bool) -> list[Stack]:
         views = (variable,) if len(variables) > 1 else labels.get("views", ())
         subjects, regions = labels.get("subjects", ()), labels.get("regions", ())
         atlas = "".join(content["atlas"].astype(str).flat[:1]) if "atlas" in content else ""
-        stacks.append(Stack(path, networks, subjects, regions, views, has_subject_axis, atlas))
+        names, sites = (subjects, regions, views), labels.get("sites", ())
+        stacks.append(Stack(path, networks, *names, has_subject_axis, atlas, sites))
     return stacks
 
 

@@ -1,7 +1,7 @@
 """The numbers in a text file or a workbook's sheet, and the labels above and beside them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from augfedcbt.data.readers.cells import MISSING, counts_up, is_number, is_value
 from augfedcbt.data.readers.sheets import Sheet
 from augfedcbt.data.readers.vocabulary import names_subjects, plain
-from augfedcbt.data.validity import check_limits, vet_shape
+from augfedcbt.data.validity import vet_shape
 from augfedcbt.errors import InputError
 
 _INDEX_HEADINGS = ("", "unnamed0", "index", "node", "time", "t", "tr", "volume", "frame")
@@ -29,22 +29,55 @@ def holds_numbers(sheet: Sheet, vectors: bool) -> bool:
 
     With `vectors`, a row for each person and a single column count too.
     """
-    if _edge_rows(sheet):
-        return True
-    start = _first_row(sheet, vectors)
-    if start is None:
+    sheet, _ = _without_margin(sheet)
+    if (start := _first_row(sheet, vectors)) is None:
         return False
     header, first = sheet.cells(start - 1) if start else [], sheet.cells(start)[0]
-    return vectors or first in header or not any(map(names_subjects, header))
+    is_identifier = first not in header and not (is_number(first) and "." in first)
+    return vectors or not (is_identifier and any(map(names_subjects, header)))
 
 
 def read_labelled(sheet: Sheet, vectors: bool = False) -> Labelled:
     """The block of numbers in `sheet`. An empty parcel keeps its place in it."""
-    start = _first_row(sheet, vectors)
-    if start is None:
-        raise InputError(
-            f"{sheet.path} holds no matrix of numbers. Copy it again, or move it away."
-        )
+    sheet, margin = _without_margin(sheet)
+    header, body = _header_and_body(sheet, vectors)
+    firsts, width = body.column(0), len(body.cells(0))
+    vet_shape(sheet.path, (len(body), width))
+    down = firsts if _are_labels(firsts, header, width) else []
+    columns = range(1 if down else 0, width)
+    values = body.numbers(columns)
+    unknown = np.isnan(values).all(axis=0)
+    filled = [p for p, gap in zip(columns, unknown, strict=True) if not gap or any(body.column(p))]
+    if header:
+        kept = [p for p in columns if header[p] or p in filled]
+    elif down:
+        kept = list(columns[: len(body)]) if set(filled) <= set(columns[: len(body)]) else filled
+    else:
+        kept = _with_empty_parcels(body, filled, range(-margin, width))
+    places = [place for place, p in enumerate(kept) if p in filled]
+    block = np.full((len(body), len(kept)), np.nan)
+    block[:, places] = values[:, [p - columns.start for p in filled]]
+    if not down and len(body) == len(places):  # An empty parcel's row is no row of the sheet.
+        rows, block = block, np.full((len(kept), len(kept)), np.nan)
+        block[places] = rows
+        if not header:
+            block = _with_empty_diagonal(block, margin > 0, body.lines[0] - 1 in body.blank_lines)
+    across = [header[p] for p in kept] if header else []
+    return Labelled(block, across if all(across) else [], down)
+
+
+def _without_margin(sheet: Sheet) -> tuple[Sheet, int]:
+    """The sheet from its first column that is not empty, and how many came before that."""
+    if not len(sheet) or sheet.cells(0)[0]:
+        return sheet, 0
+    margin = next(position for position in count() if any(sheet.column(position)))
+    records = [record.split(sheet.separator, margin)[-1] for record in sheet.records]
+    return replace(sheet, records=records), margin
+
+
+def _header_and_body(sheet: Sheet, vectors: bool) -> tuple[list[str], Sheet]:
+    if (start := _first_row(sheet, vectors)) is None:
+        raise InputError(f"{sheet.path} holds no matrix of numbers. Copy it again, or move it.")
     # A row of numbers with a slip in it is no header.
     while start and 2 * sum(map(is_number, above := sheet.cells(start - 1))) > len(above) > 2:
         if above[0].startswith("#"):
@@ -54,56 +87,7 @@ def read_labelled(sheet: Sheet, vectors: bool = False) -> Labelled:
         start += 1
     body = sheet.from_row(start)
     body.require_even()
-    vet_shape(sheet.path, (len(body), len(body.cells(0))))
-    header = _header(sheet.cells(start - 1), body) if start else []
-    margin = next(p for p in count() if any(body.column(p)) or any(header[p : p + 1]))
-    firsts, width = body.column(margin), len(body.cells(0))
-    has_labels = _are_labels(firsts, header[margin:], width - margin)
-    offset = margin + 1 if has_labels else margin if header else 0
-    values = body.numbers(range(offset, width))
-    unknown = np.flatnonzero(np.isnan(values).all(axis=0)).tolist()
-    empty = [p for p in unknown if not any(body.column(p + offset))]
-    across = header[offset:]
-    if across:
-        kept = [p for p in range(width - offset) if across[p] or p not in empty]
-    else:
-        kept = _real_columns(body, empty, width - offset, has_labels)
-    filled = [place for place, p in enumerate(kept) if p not in empty]
-    values, across = values[:, kept], [across[p] for p in kept] if across else []
-    if len(values) == len(filled) < len(kept) and not has_labels:
-        rows, values = values, np.full((len(kept), len(kept)), np.nan)
-        values[filled] = rows
-    return Labelled(values, across if all(across) else [], firsts if has_labels else [])
-
-
-def read_edge_list(sheet: Sheet) -> Labelled | None:
-    """The matrix of a sheet of two nodes and a weight on each row; None for any other sheet."""
-    if not (body := _edge_rows(sheet)):
-        return None
-    body.require_even()
-    ends = [[f"region_{end}" if end.isdecimal() else end for end in body.column(p)] for p in (0, 1)]
-    nodes = sorted({*ends[0], *ends[1]}, key=lambda node: (len(node), node))
-    check_limits(len(nodes), 1, sheet.path)
-    position = {node: place for place, node in enumerate(nodes)}
-    rows, columns = ([position[node] for node in side] for side in ends)
-    if len(set(zip(rows, columns, strict=True))) < len(rows):
-        raise InputError(
-            f"{sheet.path} is an edge list that repeats an edge. Keep one row for each."
-        )
-    matrix = np.zeros((len(nodes), len(nodes)))
-    matrix[columns, rows] = weights = body.numbers([2])[:, 0]
-    matrix[rows, columns] = weights
-    return Labelled(matrix, nodes)
-
-
-def _edge_rows(sheet: Sheet) -> Sheet | None:
-    if len(sheet) < 5 or len(sheet.cells(-1)) != 3:
-        return None
-    start = next((row for row, cell in enumerate(sheet.column(2)) if is_number(cell)), len(sheet))
-    body = sheet.from_row(start)
-    sources, targets = set(body.column(0)), set(body.column(1))
-    nodes = all(node.isdecimal() or not is_value(node) for node in sources | targets)
-    return body if nodes and sources & targets else None
+    return _header(sheet.cells(start - 1), body) if start else [], body
 
 
 def _first_row(sheet: Sheet, vectors: bool) -> int | None:
@@ -129,7 +113,7 @@ def _is_numeric_header(body: Sheet) -> bool:
         in_order = counts_up([corner, *codes]) and len(body) != len(codes) + 1
         return in_order or (len(body) == len(codes) + 2 and _ascending([corner, *codes]))
     below = list(filter(None, (cells[0] for cells in body.take(range(1, len(body)), [0]))))
-    mirrored = sorted(below) == sorted(codes) and body.cells(1)[1].lower() not in MISSING
+    mirrored = sorted(below) == sorted(codes) and body.take([1], [1])[0][0].lower() not in MISSING
     return mirrored or (plain(corner) in _INDEX_HEADINGS and _ascending(codes))
 
 
@@ -139,9 +123,13 @@ def _header(cells: list[str], body: Sheet) -> list[str]:
     if cells[0].startswith("#"):  # AFNI marks each label so; otherwise it is a comment.
         is_comment = not all(cell[1:] and cell.startswith("#") for cell in cells if cell)
         cells = [] if is_comment else [cell[1:] for cell in cells]
-    if len(cells) == width - 1 and any(body.cells(0)[-1:]):  # R leaves out the corner.
+    first, last = body.cells(0)[0], body.cells(0)[-1]
+    # R leaves out the corner above its rows' names.
+    if len(cells) == width - 1 and last and (first.isdecimal() or not is_value(first)):
         cells = ["", *cells]
-    cells = [*cells, *("" for _ in range(width))][:width] if not any(cells[width:]) else []
+    if any(cells[width:]) or any(body.cells(0)[len(cells) :]):
+        return []
+    cells = [cells[p] if p < len(cells) else "" for p in range(width)]
     return cells if 2 * sum(map(bool, cells)) > sum(map(bool, body.cells(0))) else []
 
 
@@ -159,17 +147,13 @@ def _ascending(codes: Sequence[str]) -> bool:
     return bool((np.diff([int(code) for code in codes]) > 0).all())
 
 
-def _real_columns(body: Sheet, empty: Sequence[int], width: int, has_labels: bool) -> list[int]:
-    """Without a header, an empty column is a parcel if the row in the same place is empty too."""
-    filled = [position for position in range(width) if position not in empty]
-    if not empty or not filled or (len(filled) != len(body) and not has_labels):
+def _with_empty_parcels(body: Sheet, filled: list[int], columns: range) -> list[int]:
+    """Without labels, one of `columns` that is not `filled` is a parcel if its row is empty too."""
+    if len(filled) != len(body):
         return filled
-    if has_labels:
-        return list(range(len(body))) if filled[-1] < len(body) <= width else filled
-    before = takewhile(lambda n: body.lines[0] - n in body.blank_lines, range(1, filled[0] + 1))
-    after = takewhile(
-        lambda n: body.lines[-1] + n in body.blank_lines, range(1, width - filled[-1])
-    )
+    left, right = range(1, filled[0] - columns.start + 1), range(1, columns.stop - filled[-1])
+    before = takewhile(lambda n: body.lines[0] - n in body.blank_lines, left)
+    after = takewhile(lambda n: body.lines[-1] + n in body.blank_lines, right)
     row_steps, column_steps = np.diff(body.lines), np.diff(filled)
     inner = filled
     if (row_steps > 1).any() and (column_steps > 1).any():
@@ -180,3 +164,13 @@ def _real_columns(body: Sheet, empty: Sequence[int], width: int, has_labels: boo
             )
         inner = list(range(filled[0], filled[-1] + 1))
     return sorted([*(filled[0] - n for n in before), *inner, *(filled[-1] + n for n in after)])
+
+
+def _with_empty_diagonal(block: np.ndarray, empty_left: bool, empty_above: bool) -> np.ndarray:
+    """A triangle without its diagonal has an empty row and column, at opposite ends."""
+    if empty_left == empty_above or len(block) < 2 or not np.ptp(block.diagonal()) > 0:
+        return block
+    upper = block if empty_left else block.T
+    if not np.isnan(upper[np.tril_indices(len(upper), -1)]).all():
+        return block
+    return np.pad(upper, ((0, 1), (1, 0)), constant_values=np.nan)
