@@ -126,6 +126,7 @@ def test_a_zero_is_true_only_in_a_region_that_exists(tmp_path):
         ("id;lh_cuneus_area;lh_insula_area\ns1;987;2.811\n", {}, "thousands"),
         ('id,lh_cuneus_area,lh_insula_area\ns1,"1,987","2,811"\n', {}, "thousands"),
         ("id\tlh_cuneus_area\tlh_insula_area\ns1\t1,987\t2,811\n", {}, "thousands"),
+        ("id;region;area\ns1;lh_cuneus;1.987\ns1;lh_insula;2.811\n", {}, "thousands"),
         (THICKNESS, {"views": "volume"}, "lacks volume: lh has thickness"),
         (THICKNESS, {"hemi": "both"}, "only lh"),
         (THICKNESS, {"atlas": "a2009s"}, "has Desikan-Killiany"),

@@ -29,12 +29,13 @@ def visit_in(text: str) -> tuple[str, str]:
 def parse_scan(identifier: str) -> ScanName:
     """The parts of an identifier such as `sub-01_ses-2` or `s1_visit2.long.s1_base`."""
     timepoint, _, base = identifier.partition(LONGITUDINAL)
+    visit = VISIT.search(timepoint)
     if bids := _BIDS_SUBJECT.match(timepoint):
         person = bids[1]
-    elif visit := VISIT.search(timepoint):
+    elif visit:
         person = timepoint[: visit.start()] or timepoint[visit.end() + 1 :]
     else:
-        person = _BASE_ENDING.sub("", base)
+        return ScanName(_BASE_ENDING.sub("", base) if base else identifier, "", "")
     return ScanName(person or identifier, *visit_in(timepoint))
 
 

@@ -9,6 +9,7 @@ from augfedcbt.data.readers.cells import is_number, is_value
 from augfedcbt.data.readers.request import Request
 from augfedcbt.data.readers.sheets import TITLE_ROWS, Sheet
 from augfedcbt.data.readers.vocabulary import (
+    LARGE_VIEWS,
     Column,
     names_sessions,
     names_subjects,
@@ -108,8 +109,8 @@ def _from_long(body: Sheet, names: list[str], request: Request) -> tuple[Sheet, 
     body.require_even()
     keys += [p for p, name in enumerate(names) if names_sessions(name)][:1]
     rows = body.rows([row for row in range(1, len(body)) if body.records[row] != body.records[0]])
-    for position in views:
-        rows.numbers([position])  # A cell that is no number is named with its own line.
+    for position, view in views.items():  # A cell that is no number is named with its own line.
+        rows.numbers([position], large=view in LARGE_VIEWS)
     scans: dict[tuple[str, ...], dict[Column, str]] = defaultdict(dict)
     for row in range(len(rows)):
         cells = rows.cells(row)

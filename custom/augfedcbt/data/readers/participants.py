@@ -97,7 +97,8 @@ def _key(identifier: str, request: Request) -> tuple[str, str, str]:
     person, session, run = parse_scan(request.id_map.get(identifier, identifier))
     if LONGITUDINAL in identifier and not session:  # The time point is in no part of the name.
         person = identifier
-    session, run = (label.casefold().lstrip("0") or label[:1] for label in (session, run))
+    if session or run:
+        session, run = (label.casefold().lstrip("0") or label[:1] for label in (session, run))
     return request.key(person).removeprefix("sub-"), session, run
 
 
