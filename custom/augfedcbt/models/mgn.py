@@ -57,16 +57,21 @@ class MGN(nn.Module):
     Args:
         cbts: The training subjects' CBTs.
         networks: The same subjects' networks, each view scaled to a mean near 1.
+        signed: For networks with negative edges: the change is added, and nothing is clipped.
     """
 
-    def __init__(self, cbts: Tensor, networks: Tensor, width: int = 8, depth: int = 2) -> None:
+    reads_medians = True
+
+    def __init__(self, cbts: Tensor, networks: Tensor, width: int = 8, depth: int = 2, *, signed: bool = False) -> None:
         super().__init__()
+        self.signed = signed
         self.cbt_mean = cbts.mean(dim=0)
         self.cbt_deviation = (cbts - self.cbt_mean).std().clamp_min(1e-6)
         rows = [np.median(row.cpu().numpy(), axis=0) for row in networks.unbind(dim=1)]
         self.median = torch.from_numpy(np.stack(rows)).to(networks.device)
         n_views = networks.shape[-1]
-        self.unet = UNet(1 + n_views, n_views, width, depth).to(networks.device)
+        n_inputs = 1 + n_views if self.reads_medians else 1
+        self.unet = UNet(n_inputs, n_views, width, depth).to(networks.device)
         self.eval()
 
     def forward(self, cbts: Tensor) -> Tensor:
@@ -75,17 +80,18 @@ class MGN(nn.Module):
         start = 0
         for chunk in chunks:
             raw = self._predict(chunk, slice(None), slice(None))
-            networks[start : start + len(chunk)] = ((raw + raw.transpose(1, 2)) / 2).clamp_min(0)
+            networks[start : start + len(chunk)] = (raw + raw.transpose(1, 2)) / 2
             start += len(chunk)
         networks.diagonal(dim1=1, dim2=2).zero_()
-        return networks
+        return networks if self.signed else networks.clamp_min_(0)
 
     def _predict(self, cbts: Tensor, rows: slice, columns: slice) -> Tensor:
         median = self.median[rows, columns]
         standard = (cbts[:, rows, columns] - self.cbt_mean[rows, columns]) / self.cbt_deviation
         centred = (median - 1).expand(len(cbts), -1, -1, -1)
         images = torch.cat([standard[..., None], centred], dim=-1).permute(0, 3, 1, 2)
-        return median * (1 + self.unet(images).permute(0, 2, 3, 1))
+        change = self.unet(images).permute(0, 2, 3, 1)
+        return median + change if self.signed else median * (1 + change)
 
     def fit(
         self,
@@ -116,3 +122,12 @@ class MGN(nn.Module):
         """Mean absolute errors on these subjects: the generator's, and the median networks'."""
         generated, median = self(cbts), self.median
         return float((generated - networks).abs().mean()), float((median - networks).abs().mean())
+
+
+class LiteralMGN(MGN):
+    """MGN as it was published: the U-Net reads the bare CBT and gives the networks themselves."""
+
+    reads_medians = False
+
+    def _predict(self, cbts: Tensor, rows: slice, columns: slice) -> Tensor:
+        return self.unet(cbts[:, None, rows, columns]).permute(0, 2, 3, 1)
