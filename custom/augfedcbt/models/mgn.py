@@ -62,7 +62,15 @@ class MGN(nn.Module):
 
     reads_medians = True
 
-    def __init__(self, cbts: Tensor, networks: Tensor, width: int = 8, depth: int = 2, *, signed: bool = False) -> None:
+    def __init__(
+        self,
+        cbts: Tensor,
+        networks: Tensor,
+        width: int = 8,
+        depth: int = 2,
+        *,
+        signed: bool = False,
+    ) -> None:
         super().__init__()
         self.signed = signed
         self.cbt_mean = cbts.mean(dim=0)
