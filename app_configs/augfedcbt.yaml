@@ -6,5 +6,6 @@ seed: 0
 test_fraction: 0.2
 rounds: 40
 local_steps: 16
-augment_at: 0.5
-noise: 0.2
+augment_at: 0.1
+generator: linear
+steering: 1.0

@@ -15,4 +15,4 @@ generator: literal
 generator_width: 16  # The original has 64, and takes ten times as long.
 generator_depth: 4
 generator_steps: 100
-generator_batch_size: 4
+generator_batch_size: 5

@@ -10,59 +10,77 @@ from augfedcbt.catalog import stored_study
 from augfedcbt.data.cohort import Cohort
 from augfedcbt.evaluation.age import ALL_VIEWS, PLAIN, AgeTest, ages_of
 from augfedcbt.evaluation.protocol import Trial
-from augfedcbt.evaluation.scoring import score_subjects
 from augfedcbt.federation.local import LocalSites
 from augfedcbt.federation.messages import Arrays
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.stage import Study
+from augfedcbt.learning.learner import TrainingData
 from augfedcbt.methods import METHODS
 from augfedcbt.models.templates import geometric_median, mean_template
 from augfedcbt.stages.training import sample_size
 
-POOLED_DGN = "pooled-dgn"
+POOLED_DGN, HARMONIZED, HARMONIZED_MEAN = "pooled-dgn", "harmonized-augfedcbt", "harmonized-mean"
+# The settings that make each arm that is not simply a method.
+_VARIANTS: dict[str, dict[str, Any]] = {
+    # With one site, averaging changes nothing but lets the result hold the model.
+    POOLED_DGN: {"method": "fedcbt", "site_fraction": 1},
+    HARMONIZED: {"method": "augfedcbt", "harmonize": True},
+    # The shortest study there is: only its plain mean is used.
+    HARMONIZED_MEAN: {"method": "fedmedian", "harmonize": True, "rounds": 1, "site_fraction": 1},
+}
+GENERATED = ["spread", "shift"]
 BASELINES = ("site-mean", "consortium-mean", "floor")
-ARMS = (*METHODS, POOLED_DGN, *BASELINES)
+ARMS = (*METHODS, *_VARIANTS, *BASELINES)
 
 
-def arm_settings(arm: str, trial: Trial, training: Mapping[str, Any]) -> Study | None:
-    """The settings of an arm's run, from the user's in `training`. A baseline has none."""
+def arm_study(arm: str, trial: Trial, training: Mapping[str, Any]) -> Study | None:
+    """The study of an arm's run, with the user's settings from `training`. A baseline has none."""
     if arm in BASELINES:
         return None
-    # With one site, averaging changes nothing but lets the result hold the model.
-    method = "fedcbt" if arm == POOLED_DGN else arm
-    if method == "fedmedian":
-        return trial.settings(method=method)
-    federated = method_of(trial.settings(method=method)).federated and arm != POOLED_DGN
-    values = {**training, **({} if federated else {"site_fraction": 1}), "method": method}
-    chosen = trial.settings(**values).values
+    if arm == "fedmedian":
+        return trial.study(method=arm)
+    values = {**training, **_VARIANTS.get(arm, {"method": arm})}
+    alone = trial.study(**values | {"site_fraction": 1})
+    if not method_of(alone).federated:
+        return alone
     # When only some sites train in a round, each takes more steps, so the total stays the same.
-    n_sites = len(trial.hospitals)
+    chosen, n_sites = trial.study(**values).values, len(trial.hospitals)
     steps = chosen["local_steps"] * n_sites / sample_size(n_sites, chosen["site_fraction"])
-    return trial.settings(**values | {"local_steps": round(steps)})
+    return trial.study(**values | {"local_steps": round(steps)})
 
 
-def run_arm(arm: str, trial: Trial, settings: Study | None) -> tuple[Arrays, Result | None]:
+def run_arm(arm: str, trial: Trial, study: Study | None) -> tuple[Arrays, Result | None]:
     """A template for each hospital and for the consortium, and the run that gave them, if any."""
-    if settings is not None and arm != POOLED_DGN:
-        run = LocalSites(trial.hospitals, stored_study, threads=1).run(settings)
-        return run.templates, run
-    pooled, result = np.concatenate([c.networks for c in trial.hospitals.values()]), None
-    if settings is not None:
-        one = next(iter(trial.hospitals.values()))
-        everyone = Cohort.from_array(
-            pooled, regions=one.regions, views=one.views, edges=one.edges, signed=one.signed
-        )
-        result = LocalSites({"pooled": everyone}, stored_study, threads=1).run(settings)
-        shared = result.template
-    else:
+    hospitals, names = trial.hospitals, [*trial.hospitals, CONSORTIUM]
+    pooled = np.concatenate([cohort.networks for cohort in hospitals.values()])
+    if study is None:
         shared = (
             geometric_median(trial.test) if arm == "floor" else mean_template(trial.scaled(pooled))
         )
-    return {
-        name: mean_template(trial.scaled(cohort.networks)) if arm == "site-mean" else shared
-        for name, cohort in trial.hospitals.items()
-    } | {CONSORTIUM: shared}, result
+        templates = dict.fromkeys(names, shared)
+        if arm == "site-mean":
+            templates |= {n: mean_template(trial.scaled(c.networks)) for n, c in hospitals.items()}
+        return templates, None
+    if arm == POOLED_DGN:
+        one = next(iter(hospitals.values()))
+        hospitals = {
+            "pooled": Cohort.from_array(
+                pooled, regions=one.regions, views=one.views, signed=one.signed
+            )
+        }
+    result = LocalSites(hospitals, stored_study, threads=1).run(study)
+    only = {POOLED_DGN: result.template, HARMONIZED_MEAN: result.baseline}.get(arm)
+    return result.templates if only is None else dict.fromkeys(names, only), result
+
+
+def generated_at(hospital: str, result: Result | None) -> dict[str, float]:
+    """The last spread and shift of a hospital's generated subjects, if its generator gave them."""
+    if result is None or hospital not in result.sites:
+        return {}
+    site = result.sites[hospital]
+    last = site.generator | {name: values[-1] for name, values in site.history.items()}
+    return {name: value for name in GENERATED if (value := last.get(name)) is not None}
 
 
 def age_scores(
@@ -70,16 +88,19 @@ def age_scores(
 ) -> dict[str, float]:
     """R squared of age among people in no hospital, for each matrix that this arm gives a subject.
 
-    The plain mean's arm gives the views and their mean. A method without a shared model gives none.
+    The plain mean's arm gives the views and their mean. A method without a shared model gives none,
+    and nor does a harmonised one, whose model is not meant for unharmonised people.
     """
-    if arm != "consortium-mean" and not (result and result.model):
+    has_model = result and result.model and not result.settings["harmonize"]
+    if arm != "consortium-mean" and not has_model:
         return {}
     sites = np.array(cohort.sites or [""] * len(cohort))
     test = AgeTest(sites[trial.unseen], ages_of(cohort, column)[trial.unseen])
     if not test.possible:
         return {}
-    people = cohort.select(trial.unseen[test.rows])
+    views = trial.scaled(cohort.networks[trial.unseen[test.rows]])
     if result:
-        return {arm: test.r_squared(score_subjects(result, people, CONSORTIUM).cbts)}
-    views = trial.scaled(people.networks)
+        data = TrainingData("unseen", trial.seed, views, views[:0], cohort.signed)
+        learner = method_of(stored_study(result.settings)).learner(data)
+        return {arm: test.r_squared(learner.cbts(result.model, views))}
     return {PLAIN: test.r_squared(views.mean(axis=3)), ALL_VIEWS: test.r_squared(views)}

@@ -19,7 +19,7 @@ from augfedcbt.catalog import plan_study
 from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.errors import InputError
 from augfedcbt.evaluation.age import ages_of
-from augfedcbt.evaluation.arms import ARMS, BASELINES, age_scores, arm_settings, run_arm
+from augfedcbt.evaluation.arms import ARMS, BASELINES, age_scores, arm_study, generated_at, run_arm
 from augfedcbt.evaluation.measures import HeldOut
 from augfedcbt.evaluation.plan import FORMAT_VERSION, Plan, Run, cohort_digest
 from augfedcbt.evaluation.protocol import Design, draw_trial
@@ -32,6 +32,7 @@ from augfedcbt.files import write_json
 from augfedcbt.outputs import require_replaceable
 
 PLAN_FILE = "experiment.json"
+_NOT_FOR_USERS = {"analysis", "method", "harmonize", "validation_fraction", "view_scale"}
 REPORT_FILES = ("report.html", "scores.csv", "summary.csv", "paired_differences.csv")
 
 
@@ -97,7 +98,7 @@ def plan_experiment(
     training = {k: v for k, v in values.items() if k not in Design.model_fields}
     if unknown := [method for method in methods if method not in ARMS]:
         raise InputError(f"method={unknown[0]!r} is unknown. Choose from {', '.join(ARMS)}.")
-    if fixed := sorted({"method", "validation_fraction", "view_scale"} & set(training)):
+    if fixed := sorted(_NOT_FOR_USERS & set(training)):
         raise InputError(f"An experiment sets {fixed[0]} itself. To choose methods, use --method.")
     cohort = load_cohort(cohort_path)
     plan = Plan(
@@ -113,14 +114,14 @@ def plan_experiment(
     )
     ages_of(cohort, design.age)
     trial, experiment = draw_trial(cohort, design, 0), Experiment(out, plan)
-    settings = {arm: arm_settings(arm, trial, plan.settings) for arm in plan.methods}
-    _require_continuable(experiment, settings)
+    studies = {arm: arm_study(arm, trial, plan.settings) for arm in plan.methods}
+    _require_continuable(experiment, studies)
     require_replaceable(out, ["report"], REPORT_FILES, [cohort_path])
     write_json(out / PLAN_FILE, plan.model_dump(mode="json"))
     return experiment
 
 
-def _require_continuable(experiment: Experiment, settings: Mapping[str, Study | None]) -> None:
+def _require_continuable(experiment: Experiment, studies: Mapping[str, Study | None]) -> None:
     """Refuse a folder that holds any plan or run but this experiment's own."""
     out, plan = experiment.folder, experiment.plan
     if (out / PLAN_FILE).exists():
@@ -137,7 +138,7 @@ def _require_continuable(experiment: Experiment, settings: Mapping[str, Study | 
                 "Repeat its command to continue it, or choose another --out."
             )
     for run in plan.runs:
-        path, expected = experiment.path(run), plan.fingerprint(run, settings[run.method])
+        path, expected = experiment.path(run), plan.fingerprint(run, studies[run.method])
         if path.exists() and read_state(path).get("fingerprint") != expected:
             raise InputError(
                 f"{path} comes from another cohort, design or settings. Move it, or choose "
@@ -191,17 +192,18 @@ def do_run(experiment: Experiment, cohort_path: Path, run: Run) -> None:
     plan = experiment.plan
     cohort = _load_once(cohort_path, plan.cohort_sha256)
     trial = draw_trial(cohort, plan.design, run.simulation, run.fold)
-    settings = arm_settings(run.method, trial, plan.settings)
-    (templates, result), held_out = run_arm(run.method, trial, settings), HeldOut(trial.test)
+    study = arm_study(run.method, trial, plan.settings)
+    (templates, result), held_out = run_arm(run.method, trial, study), HeldOut(trial.test)
     sizes = {name: len(own) for name, own in trial.hospitals.items()}
     rows = [
         run._asdict()
         | {"hospital": name, "training_subjects": sizes.get(name, sum(sizes.values()))}
         | held_out.score(template)
+        | generated_at(name, result)
         for name, template in templates.items()
     ]
     state = {
-        "fingerprint": plan.fingerprint(run, settings),
+        "fingerprint": plan.fingerprint(run, study),
         "rows": rows,
         "templates": templates,
         "ages": age_scores(run.method, trial, result, cohort, plan.design.age),

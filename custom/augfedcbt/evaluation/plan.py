@@ -12,6 +12,8 @@ from augfedcbt.evaluation.protocol import Design
 from augfedcbt.federation.stage import Study
 
 FORMAT_VERSION = 2
+# These follow from the cohort, the design and the simulation.
+_OF_THE_TRIAL = {"seed", "view_scale"}
 
 
 class Run(NamedTuple):
@@ -49,11 +51,9 @@ class Plan(BaseModel):
             "version": self.versions["augfedcbt"],
         }
 
-    def fingerprint(self, run: Run, settings: Study | None) -> str:
-        """What a run's file must carry to count as finished. `settings` include every default."""
-        values = settings and {
-            key: settings.values[key] for key in settings.used if key not in ("seed", "view_scale")
-        }
+    def fingerprint(self, run: Run, study: Study | None) -> str:
+        """What a run's file must carry to count as finished. It covers defaults too."""
+        values = study and {key: study.values[key] for key in set(study.used) - _OF_THE_TRIAL}
         text = json.dumps([self.identity(), run, values], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 

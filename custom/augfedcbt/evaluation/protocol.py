@@ -58,7 +58,7 @@ class Trial:
     def scaled(self, networks: np.ndarray) -> np.ndarray:
         return networks / np.array(list(self.view_scale.values()), dtype=np.float32)
 
-    def settings(self, **values: Any) -> Study:
+    def study(self, **values: Any) -> Study:
         """The test set is already out, and one cohort's subjects cannot differ in units."""
         fixed = {"test_fraction": 0, "validation_fraction": 0, "unit_ratio": 1e30}
         return plan_study(values | fixed | {"seed": self.seed, "view_scale": self.view_scale})

@@ -13,7 +13,8 @@ class RoundReply(Record):
     """What a site sends in a round of any method. A subclass adds the update."""
 
     metrics: Annotated[
-        dict[str, Number] | None, Sent(Kind.METRICS, Use.MEAN, "the training loss in each round")
+        dict[str, Number] | None,
+        Sent(Kind.METRICS, Use.MEAN, "the training loss and other averages in each round"),
     ] = None
     validation: Annotated[
         dict[str, Number] | None,

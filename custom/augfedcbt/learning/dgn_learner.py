@@ -30,7 +30,7 @@ def first_model(
 ) -> Arrays:
     """The weights that every site starts from."""
     n_regions, n_views, signed = len(agreement.regions), len(agreement.views), agreement.signed
-    embedded = settings.region_embeddings
+    embedded = settings.embeds_regions(signed)
     weights = initial_weights(
         random, n_regions, n_views, settings.widths, region_embeddings=embedded, signed=signed
     )
@@ -56,6 +56,7 @@ class DGNLearner:
         self.network.threads = data.threads
         groups = [data.train] if data.generated is None else [data.train, data.generated]
         self.groups = [torch.from_numpy(group).to(self.device) for group in groups]
+        self.steering = hooks.steering(data) if hooks.steering else None
 
     @cached_property
     def loss(self) -> DGNLoss:
@@ -64,14 +65,26 @@ class DGNLearner:
         return DGNLoss(*self.groups, view_weights=weights)
 
     @cached_property
-    def _mean_network(self) -> Tensor:
-        return torch.stack([group.mean(dim=(0, 3)) for group in self.groups]).mean(dim=0)
+    def _view_shares(self) -> Tensor:
+        """Each view's share in a subject's deviation. One that varies much is mostly noise."""
+        train = self.data.train
+        shares = np.ones(train.shape[-1], dtype=np.float32)
+        if self.settings.individuality_views == "steady":
+            variances = sum(row.var(axis=0).mean(axis=0) for row in train.swapaxes(0, 1))
+            if np.all(variances):
+                shares /= variances
+        return torch.from_numpy(shares / shares.sum()).to(self.device)
+
+    @cached_property
+    def _mean_networks(self) -> Tensor:
+        return torch.stack([group.mean(dim=0) for group in self.groups]).mean(dim=0)
 
     def train(
         self, model: Arrays, state: Wire, round_: int, consortium_mean: np.ndarray | None
     ) -> LocalRound:
         steps, hooks = self.settings.local_steps, self.hooks
         random = random_stream(self.data.seed, self.data.site, "batches", round_)
+        steered, shifts = self._steer(model, state.get("noise"), consortium_mean)
         received = self._load(model)
         optimizer = make_optimizer(self.network, self.settings.optimizer, state)
         totals: dict[str, float] = defaultdict(float)
@@ -92,7 +105,7 @@ class DGNLearner:
                     totals[name] += value.item()
         update = {name: value - model[name] for name, value in _weights_of(self.network).items()}
         means = {name: total / steps for name, total in totals.items()}
-        return LocalRound(update, optimizer_state(optimizer), means)
+        return LocalRound(update, optimizer_state(optimizer) | steered, means | shifts)
 
     def template(self, model: Arrays) -> np.ndarray:
         cbts = [self.cbts(model, self.data.train)]
@@ -105,6 +118,18 @@ class DGNLearner:
         chunks = torch.from_numpy(networks).split(max(1, _CHUNK_EDGES // networks.shape[1] ** 2))
         with repeatable(), torch.no_grad():
             return np.concatenate([self.network(c.to(self.device)).cpu().numpy() for c in chunks])
+
+    def _steer(
+        self, model: Arrays, noise: np.ndarray | None, centre: np.ndarray | None
+    ) -> tuple[Wire, dict[str, float]]:
+        """Renew the generated subjects, if the method does so. Gives state and metrics."""
+        if self.steering is None or self.data.generated is None:
+            return {}, {}
+        for outdated in ("loss", "_mean_networks"):
+            vars(self).pop(outdated, None)
+        noise, metrics = self.steering.renew(self.cbts(model, self.data.train), noise, centre)
+        self.groups[1] = torch.from_numpy(self.data.generated).to(self.device)
+        return {"noise": noise}, metrics
 
     def _load(self, model: Arrays) -> dict[str, Tensor]:
         tensors = {name: torch.tensor(value, device=self.device) for name, value in model.items()}
@@ -122,10 +147,12 @@ class DGNLearner:
         cbts, share = batch.cbts, self.settings.individuality
         if share:
             # The loss is then least for the centre plus this share of the subject's own deviation.
-            cbts = cbts - share * (batch.inputs.mean(dim=3) - self._mean_network)
+            cbts = cbts - share * ((batch.inputs - self._mean_networks) @ self._view_shares)
         return self.loss(cbts) / self.loss.n_terms
 
     def _learning_rate(self, step: int) -> float:
+        if self.settings.schedule == "constant":
+            return self.settings.learning_rate
         progress = (step + 0.5) / (self.rounds * self.settings.local_steps)
         cosine = (1 + math.cos(math.pi * progress)) / 2
         return self.settings.learning_rate * min(1, progress / WARM_UP) * cosine
@@ -144,7 +171,7 @@ def nearest_device(name: str) -> torch.device:
 def _network(
     n_regions: int, n_views: int, signed: bool, settings: DGNSettings, hooks: Hooks
 ) -> DGN:
-    embedded = n_regions if settings.region_embeddings else None
+    embedded = n_regions if settings.embeds_regions(signed) else None
     network = DGN(n_views, settings.widths, n_regions=embedded, signed=signed)
     if hooks.extend:
         hooks.extend(network)

@@ -58,20 +58,23 @@ def _training_sentences(result: Result, settings: DGNSettings, schedule: RoundSe
         for site in result.sites.values()
     )
     batches = str(sizes[0]) if sizes[0] == sizes[-1] else f"{sizes[0]} to {sizes[-1]}"
+    rate = "peak" if settings.schedule == "cosine" else "constant"
     sentences = [
         "Each site trained a Deep Graph Normalizer (DGN; Gurbuz and Rekik, 2020) of widths "
         f"{', '.join(map(str, settings.widths))} for {schedule.rounds} rounds of "
         f"{settings.local_steps} steps (batches of {batches}, optimiser "
-        f"{_OPTIMISERS[settings.optimizer]}, peak learning rate {settings.learning_rate})."
+        f"{_OPTIMISERS[settings.optimizer]}, {rate} learning rate {settings.learning_rate})."
     ]
     per_round = sum(len(site.rounds) for site in result.sites.values()) / schedule.rounds
     if schedule.site_fraction < 1 and per_round < len(result.sites) > 1:
         sentences.append(f"In each round, {per_round:.3g} of the sites trained, drawn at random.")
-    if settings.region_embeddings:
+    if settings.embeds_regions(result.signed):
         sentences.append("Each region had a learned embedding.")
     if settings.individuality:
         sentences.append(
             f"The loss asked a subject's CBT to keep {settings.individuality:.0%} of that "
             "subject's deviation from the mean."
         )
+        if settings.individuality_views == "steady":
+            sentences.append("In it, each view was weighted by the inverse of its variance.")
     return " ".join(sentences)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from augfedcbt.federation.settings import Amount, Count, Listed, Positive, SettingsGroup
 from augfedcbt.federation.site.policy import Device
+from augfedcbt.learning.learner import TrainingData
+from augfedcbt.learning.steering import Steering
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -20,14 +22,22 @@ _WIDEST_LAYER, _MOST_CHANNELS = 4096, 2**22
 class DGNSettings(SettingsGroup):
     """docs/settings.md explains each key."""
 
+    EARLIER: ClassVar = {"widths": (36, 24, 5), "individuality_views": "equal"}
+
     local_steps: Count = 16
     batch_size: Count = 8
     learning_rate: Positive = 0.02
     optimizer: Literal["soap", "adam"] = "soap"
-    widths: Annotated[tuple[Count, ...], Listed, Field(min_length=1)] = (36, 24, 5)
-    region_embeddings: bool = False
+    schedule: Literal["cosine", "constant"] = "cosine"
+    widths: Annotated[tuple[Count, ...], Listed, Field(min_length=1)] = (16, 16, 16)
+    region_embeddings: bool | None = None
     individuality: Annotated[Amount, Field(le=1)] = 0.0
+    individuality_views: Literal["steady", "equal"] = "steady"
     device: Device = "cpu"
+
+    def embeds_regions(self, signed: bool) -> bool:
+        """By default only for signed networks, whose regions DGN cannot tell apart otherwise."""
+        return signed if self.region_embeddings is None else self.region_embeddings
 
     @field_validator("widths")
     @classmethod
@@ -66,9 +76,11 @@ class Hooks:
         loss_terms: Each is added to the loss, and reported under its name.
         metrics: Each is averaged over a round's steps, and reported under its name.
         template_of_generated: The site's template is the median over generated subjects too.
+        steering: Makes what renews a site's generated subjects before each round.
     """
 
     extend: Callable[["nn.Module"], None] | None = None
     loss_terms: Mapping[str, Callable[[Batch], "Tensor"]] = field(default_factory=dict)
     metrics: Mapping[str, Callable[[Batch], "Tensor"]] = field(default_factory=dict)
     template_of_generated: bool = False
+    steering: Callable[[TrainingData], Steering] | None = None

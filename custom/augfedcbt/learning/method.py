@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -29,7 +29,9 @@ class RoundSettings(SettingsGroup):
 class AugmentSettings(SettingsGroup):
     """docs/settings.md explains each key."""
 
-    augment_at: Fraction = 0.5
+    EARLIER: ClassVar = {"augment_at": 0.5}
+
+    augment_at: Fraction = 0.1
     generator_timeout: Positive = 3600.0
 
 
@@ -55,10 +57,12 @@ class Augmentation:
 
     Attributes:
         make: Takes the site's data, its learner, the current model and the consortium's mean.
+        rests_on_generator: The subjects are a generator's bare output, so a poor fit does harm.
     """
 
     settings: AugmentSettings
     make: Callable[[TrainingData, Learner, Arrays, np.ndarray | None], Generated]
+    rests_on_generator: bool = False
 
 
 @dataclass(frozen=True)

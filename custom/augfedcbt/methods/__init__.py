@@ -1,7 +1,7 @@
 """Every method of making a template, by name."""
 
 from augfedcbt.learning.method import MethodEntry
-from augfedcbt.methods import median, paper, plus, time_weighted
+from augfedcbt.methods import fedprox, median, mgn_net, paper, plus, time_weighted
 
 METHODS: dict[str, MethodEntry] = {
     entry.name: entry
@@ -11,6 +11,8 @@ METHODS: dict[str, MethodEntry] = {
         paper.FEDCBT,
         paper.AUGFEDCBT,
         time_weighted.FEDCBT_TW,
+        fedprox.FEDPROX,
+        mgn_net.MGN_NET,
         plus.AUGFEDCBT_PLUS,
         median.FEDMEDIAN,
     )

@@ -4,10 +4,13 @@ from functools import partial
 
 from augfedcbt.federation.choices import Choices
 from augfedcbt.federation.result import Result
-from augfedcbt.learning.augmentation import generator_augmentation
 from augfedcbt.learning.combining import Alone, FedAvg
 from augfedcbt.learning.dgn_method import dgn_method
-from augfedcbt.learning.method import Method, MethodEntry
+from augfedcbt.learning.dgn_options import Hooks
+from augfedcbt.learning.generator_options import NoiseSettings, SteeringSettings
+from augfedcbt.learning.method import Augmentation, AugmentSettings, Method, MethodEntry
+from augfedcbt.learning.steering import CENTRE, Steering
+from augfedcbt.learning.unet_augmentation import unet_augmentation
 
 AVERAGES = (
     "After each round the server averaged the weights by count of training subjects "
@@ -17,20 +20,38 @@ MEDIAN = "A site's template is the element-wise median of its real training subj
 
 
 def _build(choices: Choices, *, averages: bool, augments: bool) -> Method:
-    def describe(result: Result) -> str:
-        sentences = [AVERAGES] if averages else []
-        if augments:
-            sentences.append(
-                f"After {result.augment_round} rounds each site fitted its own generator (MGN; "
-                "Pala and Rekik, 2022), added one shared noise matrix to its subjects' CBTs, and "
-                "from then on also trained on the networks generated from them (Chen et al., 2024)."
-            )
-        return " ".join([*sentences, MEDIAN])
+    combiner, sentences = (FedAvg(), [AVERAGES]) if averages else (Alone(), [])
+    if not augments:
+        return dgn_method(choices, combiner, lambda result: " ".join([*sentences, MEDIAN]))
 
-    augmentation = generator_augmentation(choices) if augments else None
-    return dgn_method(
-        choices, FedAvg() if averages else Alone(), describe, augmentation=augmentation
+    def describe(result: Result) -> str:
+        generates = (
+            f"After {result.augment_round} rounds each site fitted its own generator (MGN; "
+            "Pala and Rekik, 2022), added one shared noise matrix to its subjects' CBTs, and "
+            "from then on also trained on the networks generated from them (Chen et al., 2024)."
+        )
+        return " ".join([*sentences, generates, *beyond_the_paper, MEDIAN])
+
+    noise, beyond_the_paper = choices.take(NoiseSettings), list[str]()
+    if noise.generator != "linear":
+        return dgn_method(choices, combiner, describe, augmentation=unet_augmentation(choices))
+    rate = choices.take(SteeringSettings).steering
+    beyond_the_paper.append(
+        "Beyond that paper, the generator was linear in each edge and was fitted again in every "
+        "round, and a generated subject was a real one plus the generator's response to the noise."
     )
+    if rate:
+        goal = "the sites' mean geometric median" if averages else "its own geometric median"
+        beyond_the_paper.append(
+            f"In every round a site steered the noise by the gap from its template to {goal}."
+        )
+    steering = partial(Steering, settings=noise, rate=rate)
+    augmentation = Augmentation(
+        choices.take(AugmentSettings),
+        lambda data, learner, model, centre: steering(data).first(learner, model),
+    )
+    centre = CENTRE if averages and rate else None
+    return dgn_method(choices, combiner, describe, Hooks(steering=steering), centre, augmentation)
 
 
 DGN = MethodEntry("dgn", partial(_build, averages=False, augments=False))

@@ -58,5 +58,5 @@ def _build(choices: Choices) -> Method:
 AUGFEDCBT_PLUS = MethodEntry(
     "augfedcbt-plus",
     _build,
-    {"widths": (36, 24, 16), "region_embeddings": True, "individuality": 0.35, "augment_at": 0.0},
+    {"region_embeddings": True, "individuality": 0.35, "augment_at": 0.0},
 )

@@ -24,9 +24,11 @@ class LinearMGN:
 
     def __init__(self, cbts: np.ndarray, networks: np.ndarray) -> None:
         self.cbt_mean, self.mean = cbts.mean(axis=0), networks.mean(axis=0)
-        centred = cbts - self.cbt_mean
-        squares = np.einsum("sij,sij->ij", centred, centred)[..., None]
-        products = np.einsum("sij,sijv->ijv", centred, networks)
+        squares, products = np.zeros_like(self.mean[..., :1]), np.zeros_like(self.mean)
+        for cbt, subject in zip(cbts, networks, strict=True):
+            centred = (cbt - self.cbt_mean)[..., None]
+            squares += centred**2
+            products += centred * subject
         share = PRIOR_SUBJECTS / len(cbts)
         slopes = (products + share * products.mean(axis=(0, 1))) / (
             squares + share * squares.mean() + 1e-12

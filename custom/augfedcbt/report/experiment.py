@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from augfedcbt.evaluation import statistics
+from augfedcbt.evaluation.arms import GENERATED, HARMONIZED
 from augfedcbt.evaluation.experiment import Experiment, Run
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.methods import METHODS
@@ -45,6 +46,11 @@ def _report(experiment: Experiment, summary: pd.DataFrame, paired: pd.DataFrame)
         [SYNTHETIC] * plan.synthetic + [statistics.CAVEAT],
     )
     report.section("Centeredness")
+    if HARMONIZED in plan.methods:
+        report.text(
+            "The harmonised arms first run ComBat over the hospitals' training subjects. Held-out "
+            "subjects are never harmonised, so every arm has the same test set and floor."
+        )
     stars = ", ".join(f"{mark} p < {level:g}" for mark, level in _STARS.items())
     report.figure(
         "centeredness",
@@ -78,6 +84,15 @@ def _report(experiment: Experiment, summary: pd.DataFrame, paired: pd.DataFrame)
     report.table(
         "topology", topology[statistics.TOPOLOGY].mean().reset_index(), "Means over hospitals."
     )
+    if set(GENERATED) <= set(scores):
+        report.section("Generated subjects")
+        groups = scores.dropna(subset=GENERATED).groupby(["method", "hospital"], sort=False)
+        report.table(
+            "generated",
+            groups[GENERATED].mean().reset_index(),
+            "Their spread about their mean, and how far the noise moved them, at the end of "
+            "training. Both are shares of the real subjects' spread.",
+        )
     if len(experiment.ages):
         report.section(
             "What a subject's CBT is worth",

@@ -60,6 +60,14 @@ class GeneratorErrors(Record):
         dict[str, Number] | None,
         Sent(Kind.METRICS, Use.MEAN, "its generator's error on validation subjects", "validation"),
     ] = None
+    generated: Annotated[
+        dict[str, Number] | None,
+        Sent(Kind.METRICS, Use.MEAN, "the spread and shift of its generated subjects"),
+    ] = None
+
+    @property
+    def all_metrics(self) -> dict[str, float]:
+        return (self.metrics or {}) | (self.generated or {})
 
 
 AUGMENT = Step("augment", "augment", Progress, GeneratorErrors)
@@ -121,7 +129,9 @@ class Training(Stage):
         )
         site.files.write(GENERATED, {"networks": networks})
         site.drop(("learner", False))
-        return GeneratorErrors(metrics=metrics)
+        errors = {name: value for name, value in metrics.items() if name.endswith("_error")}
+        others = {name: value for name, value in metrics.items() if name not in errors}
+        return GeneratorErrors(metrics=errors or None, generated=others or None)
 
     # At the server.
 
@@ -195,9 +205,9 @@ class Training(Stage):
         else:
             done = server.total(AUGMENT, request, {}, timeout=timeout)
         for name, reply in done.own.items():
-            records[name].generator = reply.metrics or {}
-        if server.settings.secure and done.value.metrics:
-            server.state.consortium.generator = done.value.metrics
+            records[name].generator = reply.all_metrics
+        if server.settings.secure and done.value.all_metrics:
+            server.state.consortium.generator = done.value.all_metrics
         state.augmented += done.sites
         server.keep(self.name, state)
 
@@ -212,7 +222,7 @@ class Training(Stage):
             )
         for name, site in (result.sites | {"The consortium": result.consortium}).items():
             error, medians = (site.generator.get(k, 0) for k in ("generator_error", "median_error"))
-            if error > medians:
+            if error > medians and method.augmentation and method.augmentation.rests_on_generator:
                 result.warnings.append(
                     f"{name}'s generator is worse on validation subjects ({error:.4f}) than its "
                     f"median networks ({medians:.4f}), so its generated subjects may do harm. "

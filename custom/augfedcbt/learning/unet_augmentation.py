@@ -1,4 +1,4 @@
-"""Making subjects with a generator that is fitted at the site, and stays there."""
+"""Making subjects with a U-Net that is fitted once at the site, and stays there."""
 
 from functools import partial
 from typing import Annotated, Self
@@ -9,8 +9,9 @@ from pydantic import Field, model_validator
 from augfedcbt.federation.choices import Choices
 from augfedcbt.federation.messages import Arrays
 from augfedcbt.federation.names import random_stream
-from augfedcbt.federation.settings import Amount, Count, Positive, SettingsGroup
+from augfedcbt.federation.settings import Count, Positive, SettingsGroup
 from augfedcbt.learning.dgn_options import DGNSettings
+from augfedcbt.learning.generator_options import NoiseSettings, shared_noise, spread_and_shift
 from augfedcbt.learning.learner import Learner, TrainingData
 from augfedcbt.learning.method import Augmentation, AugmentSettings, Generated
 
@@ -18,10 +19,9 @@ from augfedcbt.learning.method import Augmentation, AugmentSettings, Generated
 _MOST_CHANNELS = 4096
 
 
-class GeneratorSettings(SettingsGroup):
+class UNetSettings(SettingsGroup):
     """docs/settings.md explains each key."""
 
-    noise: Amount = 0.2
     generator_width: Count = 8
     generator_depth: Annotated[Count, Field(le=6)] = 2
     generator_steps: Count = 200
@@ -35,23 +35,16 @@ class GeneratorSettings(SettingsGroup):
         return self
 
 
-def generator_augmentation(choices: Choices) -> Augmentation:
-    """The paper's augmentation: an MGN, run on the site's CBTs plus one shared noise matrix."""
-    make = partial(_generate, choices.take(GeneratorSettings), choices.take(DGNSettings).device)
-    return Augmentation(choices.take(AugmentSettings), make)
-
-
-def shared_noise(cbts: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:
-    """One symmetric Gaussian matrix, of `strength` times the deviation of the CBTs' edges."""
-    rows, columns = np.triu_indices(cbts.shape[1], 1)
-    noise = np.zeros(cbts.shape[1:], dtype=np.float32)
-    deviation = strength * cbts[:, rows, columns].std()
-    noise[rows, columns] = random.normal(scale=deviation, size=len(rows))
-    return noise + noise.T
+def unet_augmentation(choices: Choices) -> Augmentation:
+    """The paper's augmentation to the letter: `MGN(C + n)`, for one draw of the noise."""
+    device = choices.take(DGNSettings).device
+    make = partial(_generate, choices.take(UNetSettings), choices.take(NoiseSettings), device)
+    return Augmentation(choices.take(AugmentSettings), make, rests_on_generator=True)
 
 
 def _generate(
-    settings: GeneratorSettings,
+    settings: UNetSettings,
+    noise: NoiseSettings,
     device_name: str,
     data: TrainingData,
     learner: Learner,
@@ -62,7 +55,7 @@ def _generate(
     import torch
 
     from augfedcbt.learning.dgn_learner import nearest_device
-    from augfedcbt.models.mgn import MGN
+    from augfedcbt.models.mgn import MGN, LiteralMGN
     from augfedcbt.models.repeatable import repeatable
 
     random = random_stream(data.seed, data.site, "generator")
@@ -72,11 +65,15 @@ def _generate(
         return torch.from_numpy(array).to(device)
 
     cbts = learner.cbts(model, data.train)
-    noisy = np.maximum(cbts + shared_noise(cbts, settings.noise, random), 0)
+    noisy = cbts + shared_noise(cbts, noise, random)
+    noisy = noisy if data.signed else np.maximum(noisy, 0)
     pairs = tensor(cbts), tensor(data.train)
     metrics = {}
     with repeatable(random):
-        generator = MGN(*pairs, settings.generator_width, settings.generator_depth)
+        kind = LiteralMGN if noise.generator == "literal" else MGN
+        generator = kind(
+            *pairs, settings.generator_width, settings.generator_depth, signed=data.signed
+        )
         generator.fit(
             *pairs,
             random,
@@ -89,4 +86,5 @@ def _generate(
             errors = generator.errors(tensor(held_out), tensor(data.validation))
             metrics = dict(zip(("generator_error", "median_error"), errors, strict=True))
         with torch.no_grad():
-            return generator(tensor(noisy)).cpu().numpy(), metrics
+            generated, quiet = (generator(tensor(c)).cpu().numpy() for c in (noisy, cbts))
+    return generated, metrics | spread_and_shift(data.train, generated, quiet)
