@@ -5,14 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from augfedcbt.federation.methods import METHODS
 from builders import QUICK, QUICK_OPTIONS, small_cohort
 from command import augfedcbt as command
 
 from augfedcbt import InputError, reproduce, write_report
-from augfedcbt.evaluation.arms import ARMS, arm_settings
+from augfedcbt.data.cohort import Cohort, morphological_networks
+from augfedcbt.evaluation.arms import ARMS, arm_study, run_arm
 from augfedcbt.evaluation.experiment import do_run, plan_experiment
 from augfedcbt.evaluation.protocol import Design, draw_trial
+from augfedcbt.methods import METHODS
 
 COHORT = replace(small_cohort(70), sites=["X"] * 25 + ["Y"] * 20 + ["Z"] * 20 + ["tiny"] * 5)
 
@@ -46,8 +47,28 @@ def test_folds_test_everyone_once():
 
 def test_methods_get_the_same_start_and_number_of_steps():
     trial = draw_trial(COHORT, Design(subjects=60), 0)
-    arms = [arm_settings(arm, trial, {}) for arm in ARMS if "dgn" in arm or "cbt" in arm]
-    assert len({(s.seed, s.rounds * s.local_steps * round(3 * s.site_fraction)) for s in arms}) == 1
+    studies = [arm_study(arm, trial, {}) for arm in ARMS]
+    learned = [study.values for study in studies if study and "widths" in study.used]
+    steps = {s["rounds"] * s["local_steps"] * round(3 * s["site_fraction"]) for s in learned}
+    assert (len(learned), steps) == (10, {1920})
+    assert len({(s["seed"], *s["widths"]) for s in learned}) == 1
+
+
+def test_the_harmonised_mean_loses_what_only_a_scanner_added():
+    random, sites = np.random.default_rng(0), np.repeat(["X", "Y", "Z"], 40)
+    clean = random.normal(size=(8, 2)) + random.normal(scale=0.1, size=(120, 8, 2))
+    offsets = random.normal(size=(3, 8, 2))
+    measures = clean + np.repeat(offsets - offsets.mean(axis=0), 40, axis=0)
+    cohort = Cohort.from_array(
+        morphological_networks(measures), sites=sites, measures=measures, edges="morphological"
+    )
+    trial = draw_trial(cohort, Design(subjects=120, partition="site"), 0)
+    truth = trial.scaled(morphological_networks(clean)).mean(axis=(0, 3))
+    harmonised, plain = (
+        np.linalg.norm(run_arm(arm, trial, arm_study(arm, trial, {}))[0]["X"] - truth)
+        for arm in ("harmonized-mean", "consortium-mean")
+    )
+    assert harmonised < plain / 3
 
 
 def test_an_experiment_continues_and_refuses_another_design(tmp_path):
@@ -58,6 +79,11 @@ def test_an_experiment_continues_and_refuses_another_design(tmp_path):
     scores = pd.read_csv(out / "scores.csv")
     assert len(scores) == 2 * len(ARMS) * 4
     assert scores["excess"].min() > -1e-9
+    assert set(scores.dropna(subset="spread")["method"]) == {
+        "augdgn",
+        "augfedcbt",
+        "harmonized-augfedcbt",
+    }
     assert "p_holm" in pd.read_csv(out / "paired_differences.csv")
     assert {"centeredness.svg", "templates.png"} <= {
         path.name for path in (out / "report").iterdir()
@@ -157,6 +183,7 @@ def test_age_is_predicted_where_the_networks_hold_it(tmp_path):
     found = finished(cohort, tmp_path, subjects=24).ages.set_index("matrix")["r_squared"]
     assert set(found.index) == {"fedmedian", "mean of views", "all views"}
     assert found.min() > 0.7
+    assert "What a subject" in write_report(tmp_path / "out").read_text()
     shutil.rmtree(tmp_path / "out")
     assert finished(cohort, tmp_path, subjects=24, age="shoe").ages["r_squared"].max() < 0.2
     with pytest.raises(InputError, match="covariates are AGE, shoe"):
