@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from augfedcbt.federation.methods import METHODS
 from builders import QUICK, small_cohort, small_sites
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -18,8 +17,10 @@ from scipy.io import loadmat
 import augfedcbt
 from augfedcbt.data.atlases import ATLASES
 from augfedcbt.federation.result import Incident
+from augfedcbt.methods import METHODS
 from augfedcbt.report import run_tables
-from augfedcbt.report.methods_text import methods_paragraph, references
+from augfedcbt.report.methods_text import methods_paragraph
+from augfedcbt.report.references import cited
 from augfedcbt.report.regions import Regions
 from augfedcbt.report.run import run_report
 
@@ -168,8 +169,8 @@ def test_the_methods_paragraph_is_filled_in_and_every_citation_listed(method):
     paragraph = methods_paragraph(
         augfedcbt.run(small_sites((30,)), method=method, seed=41, **QUICK)
     )
-    assert "from 19 training subjects" in paragraph
+    assert "from 19 people at 1 site," in paragraph
     assert "seed 41" in paragraph
-    assert len(references(paragraph)) == len(
-        set(re.findall(r"[\w.]+ \w+ [\w.]+, 20\d\d", paragraph))
-    )
+    assert not re.search(r"\(s\)|view_|None|[{}]", paragraph)
+    citations = set(re.findall(r"[\w.]+ \w+ [\w.]+, 20\d\d", paragraph))
+    assert {work.citation for work in cited(paragraph)} == citations

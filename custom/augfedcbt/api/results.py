@@ -44,7 +44,7 @@ class Result(stored.Result):
 
     def plot(self, template: str = CONSORTIUM) -> "Figure":
         """A heatmap of the template of this name, with its regions' names."""
-        from augfedcbt.report.run import template_figure
+        from augfedcbt.report.template import template_figure
 
         return template_figure(self, template)
 

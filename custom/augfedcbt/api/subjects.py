@@ -29,6 +29,7 @@ def score(
     template: str = CONSORTIUM,
     calibrate: Cohort | PathLike | None = None,
     pages: Sequence[str] = (),
+    atlas_files: Sequence[PathLike] = (),
 ) -> Any:
     """Score each scan of `cohort` against a run's norms or template. With `out`, write files there.
 
@@ -36,6 +37,7 @@ def score(
         template: The name of the template, if the run is of one.
         calibrate: The site's own controls, for norms or for a harmonised run.
         pages: With norms, the scans that get a page of their own.
+        atlas_files: For those pages, the labels or coordinates of an atlas that is not built in.
 
     Returns:
         With norms, `.z`, `.centiles`, `.extremes` and `.table`. With a template, `.table`,
@@ -44,7 +46,7 @@ def score(
     from augfedcbt.evaluation.norm_scores import score_on_norms
     from augfedcbt.evaluation.scoring import score_subjects
 
-    inputs = files_among(cohort, calibrate)
+    inputs = files_among(cohort, calibrate, *atlas_files)
     run, scans = as_result(result), as_cohort(cohort)
     controls = None if calibrate is None else as_cohort(calibrate)
     scores: Any
@@ -66,7 +68,24 @@ def score(
     if out is not None:
         with replacing(Path(out), "scores", inputs=inputs) as new:
             scores.write(new)
+            if pages:
+                _write_pages(run, scores, pages, atlas_files, new)
     return scores
+
+
+def _write_pages(
+    run: Result,
+    scores: "NormScores",
+    names: Sequence[str],
+    atlas_files: Sequence[PathLike],
+    folder: Path,
+) -> None:
+    from augfedcbt.report.geometry import locate
+    from augfedcbt.report.person import page_folder, person_report
+
+    places = locate(run.regions, run.coordinates, [Path(path) for path in atlas_files])
+    for row in set(map(scores.cohort.subjects.index, names)):
+        person_report(run, scores, row, places).write(folder / page_folder(scores, row))
 
 
 def _rows_with_pages(scores: "NormScores", named: Sequence[str]) -> Sequence[str]:

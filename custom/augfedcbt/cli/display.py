@@ -23,13 +23,13 @@ def show_table(table: "pd.DataFrame") -> None:
 def show_result(result: "Result") -> None:
     """Print what a run found, in short."""
     from augfedcbt.report import run_tables
+    from augfedcbt.report.wording import counted
 
     kind = "synthetic site" if result.synthetic else "site"
-    print(f"{result.method} on {len(result.sites)} {kind}{'s' if len(result.sites) > 1 else ''}\n")
-    sites = run_tables.cohorts(result)
-    show_table(sites if result.templates else sites.drop(columns="rounds"))
+    print(f"{result.method} on {counted(len(result.sites), kind)}\n")
+    show_table(run_tables.cohorts(result))
     if not (generators := run_tables.generators(result)).empty:
-        print("Error on validation subjects of each generator, and of the site's median networks")
+        print(run_tables.explain_generators(generators))
         show_table(generators)
     if not (scores := run_tables.scores(result)).empty:
         floor = f"; the floor is {result.floor:.3f}" if result.floor else ""

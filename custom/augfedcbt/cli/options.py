@@ -25,6 +25,10 @@ ScaleFrom = Annotated[Path | None, text("RUN", "Reuse a run's view scales, to co
 BundleCode = Annotated[
     bool, Option("--bundle-code", help="Put this package in the job, for sites that accept code.")
 ]
+AtlasFiles = Annotated[
+    list[Path] | None,
+    text("FILE", "An .annot, GIFTI labels or coordinates; repeatable.", "--atlas-file"),
+]
 
 
 def pairs(option: str, given: list[str] | None, example: str) -> dict[str, str]:

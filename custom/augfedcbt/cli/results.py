@@ -7,15 +7,12 @@ from typer import Argument
 
 import augfedcbt
 from augfedcbt.cli.display import show_table
-from augfedcbt.cli.options import text
+from augfedcbt.cli.options import AtlasFiles, text
 
 
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run, downloaded job or experiment.")],
-    atlas_files: Annotated[
-        list[Path] | None,
-        text("FILE", "An .annot, GIFTI labels or coordinates; repeatable.", "--atlas-file"),
-    ] = None,
+    atlas_files: AtlasFiles = None,
 ) -> None:
     """Write report.html, with each figure as SVG and PNG and each table as CSV.
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import augfedcbt
 from augfedcbt.cli.display import show_table
-from augfedcbt.cli.options import pairs, text
+from augfedcbt.cli.options import AtlasFiles, pairs, text
 
 Calibrate = Annotated[Path | None, text("CONTROLS", "A cohort of the site's own healthy people.")]
 
@@ -19,6 +19,7 @@ def score(
         list[str] | None, text("SUBJECT", "With norms, whose page to write; repeatable.", "--page")
     ] = None,
     template: Annotated[str, text("NAME", "A site; by default, consortium.")] = "consortium",
+    atlas_files: AtlasFiles = None,
 ) -> None:
     """At a site: each subject's z-scores against norms, or its CBT against a template.
 
@@ -29,7 +30,13 @@ def score(
     from augfedcbt.evaluation.norm_scores import RESEARCH_ONLY, NormScores
 
     scores = augfedcbt.score(
-        run, cohort, out, template=template, calibrate=calibrate, pages=pages or ()
+        run,
+        cohort,
+        out,
+        template=template,
+        calibrate=calibrate,
+        pages=pages or (),
+        atlas_files=atlas_files or (),
     )
     print(f"The most atypical of {len(scores.table)}")
     if isinstance(scores, NormScores):

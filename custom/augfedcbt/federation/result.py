@@ -74,6 +74,7 @@ class Result(Agreement):
         faults: Why the result must not be used, if it must not. They are among the `warnings`.
         notes: What a reader should know, although nothing is wrong.
         templates: Each site's template, and "consortium". Empty for other analyses.
+        copy_of_site: In a site's own copy, that site, which is then the only one in `sites`.
         one_template: They are all one matrix.
         baseline: The plain average of the training networks, if the sites let it leave.
         site_baselines: Each site's own plain average. Only the server's copy has them.
@@ -97,6 +98,7 @@ class Result(Agreement):
     augment_round: int | None = None
     converged: bool | None = None
     one_template: bool = False
+    copy_of_site: str = ""
     incidents: list[Incident] = Field(default_factory=list)
     faults: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)

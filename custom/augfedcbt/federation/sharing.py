@@ -53,6 +53,7 @@ def keep_copy(study: Study, site: SiteRun, shared: SharedResult) -> Nothing:
         model=shared.model,
         parts={name: Part.restore(name, content) for name, content in shared.parts.items()},
     )
+    result.copy_of_site = site.name
     for stage in study.stages:
         stage.add_to_copy(site, result)
     if site.files.folder:

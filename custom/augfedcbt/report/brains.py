@@ -24,6 +24,8 @@ from augfedcbt.report.style import (
     place,
 )
 
+# As many rows of brains as fit a page.
+MOST_VIEWS = 8
 _VIEWS = ("left lateral", "left medial", "right medial", "right lateral")
 _BAR, _TITLE, _CAPTIONS = 0.95, 0.18, 0.16
 _BLUR, _MARGIN = 1.6, 6

@@ -1,45 +1,210 @@
-"""A paragraph for a paper's methods section, and the works that it cites."""
+"""A paragraph for a paper's methods section, built from what a run really did."""
 
+import re
+
+from augfedcbt.analyses.contrast import Contrast
 from augfedcbt.analyses.template import method_of
 from augfedcbt.catalog import stored_study
+from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
+from augfedcbt.report.wording import counted, group_name, listed, people_at_sites, view_name
+from augfedcbt.stages.harmonize import Harmonization
+from augfedcbt.stages.norms_model import Norms, transform
+from augfedcbt.stages.participants import Participants
+from augfedcbt.stages.private_median import Privacy
+from augfedcbt.statistics.design import Column
 
-REFERENCES = {
-    "Chen et al., 2024": "Chen, Wang, Ali and Rekik. AugFedCBT. OHBM, 2024.",
-    "Gurbuz and Rekik, 2020": "Gurbuz and Rekik. Deep Graph Normalizer (DGN). MICCAI, 2020.",
-    "Bayram and Rekik, 2021": "Bayram and Rekik. Fed-CBT. PRIME-MICCAI, 2021.",
-    "Pala and Rekik, 2022": "Pala and Rekik. Multigraph generator (MGN). PRIME-MICCAI, 2022.",
-    "Vardi and Zhang, 2000": "Vardi and Zhang. The multivariate L1-median. PNAS, 2000.",
-    "Vyas et al., 2024": "Vyas et al. SOAP, an optimiser. arXiv, 2024.",
-    "Roth et al., 2022": "Roth et al. NVIDIA FLARE. arXiv, 2022.",
+_ATLAS_SOURCES = {
+    "Desikan-Killiany": " (Desikan et al., 2006)",
+    "DKT": " (Klein and Tourville, 2012)",
+    "Destrieux": " (Destrieux et al., 2010)",
+}
+_EDGES = {
+    "morphological": "the absolute difference between two regions' values of a measure",
+    "functional": "the functional connectivity between two regions",
+    "structural": "the structural connectivity between two regions",
+    "unknown": "the weight that the sites supplied for a pair of regions",
 }
 
 
 def methods_paragraph(result: Result) -> str:
-    study = stored_study(result.settings)
-    sites = result.sites.values()
-    train, validation, test = (
-        sum(site.count(group) for site in sites) for group in ("train", "validation", "test")
+    """Who was studied, what an edge is, what was fitted, and how privately."""
+    writers = (_people, _networks, _harmonization, _template, _contrast, _norms, _privacy)
+    sentences = [sentence for write in writers for sentence in write(result)]
+    sentences.append(
+        f"We used augfedcbt {result.versions['augfedcbt']}, a plugin for NVIDIA FLARE (Roth et "
+        f"al., 2022), with seed {result.seed}."
     )
-    scale = (
-        "a given scale" if result.settings["view_scale"] else "its mean over all training subjects"
-    )
-    atlas = f" of the {result.atlas} atlas" if result.atlas else ""
-    sentences = [
-        f"We estimated a connectional brain template from {train} {'synthetic ' * result.synthetic}"
-        f"training subjects at {len(sites)} site(s), with {validation} more kept for validation "
-        f"and {test} for testing. Each subject had {len(result.views)} network(s) "
-        f"({', '.join(result.views)}) over {len(result.regions)} regions{atlas}, and each view "
-        f"was divided by {scale}.",
-        method_of(study).describe(result),
-        "The consortium's template is the mean of the sites' templates, weighted by their counts.",
-        "Centeredness is the mean Frobenius distance from a template to test subjects' networks."
-        * bool(test),
-        f"We used augfedcbt {result.versions['augfedcbt']} with seed {result.seed}, a plugin for "
-        "NVIDIA FLARE (Roth et al., 2022).",
-    ]
     return " ".join(filter(None, sentences))
 
 
-def references(paragraph: str) -> list[str]:
-    return [work for citation, work in REFERENCES.items() if citation in paragraph]
+def _column(column: Column) -> str:
+    if not column.curved:
+        return column.name
+    return (
+        f"{column.name} (a natural cubic spline{' in its logarithm' if column.logarithmic else ''})"
+    )
+
+
+def _people(result: Result) -> list[str]:
+    kept = [
+        f"{count:,} for {purpose}"
+        for group, purpose in {"validation": "validation", "test": "testing"}.items()
+        if (count := sum(site.count(group) for site in result.sites.values()))
+        and not result.copy_of_site
+    ]
+    data = "synthetic data standing for" if result.synthetic else "data from"
+    more = f", and kept a further {listed(kept)}" if kept else ""
+    sentences = [f"We analysed {data} {people_at_sites(result)}{more}."]
+    if participants := result.part(Participants):
+        for row in participants.tables(result)["groups"].to_dict("records"):
+            sentences.append(_demographics(participants, row, result.settings.get("term")))
+    if exclusions := [_exclusion(reason, count) for reason, count in result.exclusions.items()]:
+        sentences.append(f"The sites excluded {listed(exclusions)}.")
+    if lost := sorted({incident.site for incident in result.incidents}):
+        sentences.append(f"{listed(lost)} missed at least one step of the study.")
+    return sentences
+
+
+def _exclusion(reason: str, count: int) -> str:
+    """A reason is either what the scans were, as in "that lack a view", or a noun."""
+    words = reason.partition(" (")[0].replace("that lack ", "that lacked ")
+    return f"{counted(count, 'scan')} {'for ' if words.startswith('a ') else ''}{words}"
+
+
+def _demographics(participants: Participants, row: dict, term: str | None) -> str:
+    facts = []
+    for column in participants.design.columns:
+        name = column.name
+        counts = [(level, row.get(f"{name}: {level}")) for level in column.levels]
+        if not counts:
+            facts.append(f"mean {name} {row[f'{name} mean']:.3g}, SD {row[f'{name} SD']:.3g}")
+        elif all(isinstance(count, int) for _, count in counts):
+            facts.append(listed(f"{count:,} {group_name(name, level)}" for level, count in counts))
+    details = "; ".join(facts)
+    if len(participants.groups) == 1:
+        return f"The sample had these characteristics: {details}." if details else ""
+    group, size = group_name(str(term), row["group"]), counted(row["people"], "person", "people")
+    return f"The group “{group}” had {size}{f' ({details})' if details else ''}."
+
+
+def _networks(result: Result) -> list[str]:
+    source = _ATLAS_SOURCES.get(result.atlas, "")
+    atlas = f" of the {result.atlas} atlas{source}" if result.atlas else ""
+    named = not any(re.fullmatch(rf"view_\d+|{result.edges}", view) for view in result.views)
+    views = f" ({listed(map(view_name, result.views))})" if named else ""
+    kind = "morphological" if result.from_measures else result.edges
+    signs = ", and could be negative" if result.signed else ""
+    networks = f"{len(result.views)} networks" if len(result.views) > 1 else "one network"
+    return [
+        f"Each person had {networks}{views} over {len(result.regions):,} regions{atlas}.",
+        f"An edge was {_EDGES[kind]}{signs}.",
+    ]
+
+
+def _harmonization(result: Result) -> list[str]:
+    if (fit := result.part(Harmonization)) is None:
+        return []
+    blocks = listed(
+        {"edges": "edges", "measures": "regional measures"}[block] for block in fit.fits
+    )
+    kept = f", preserving {listed(map(_column, fit.design.columns))}" if fit.design.columns else ""
+    return [
+        f"Site effects were removed from the {blocks} with ComBat (Johnson et al., 2007; Fortin et "
+        f"al., 2018) in its distributed form (Chen et al., 2022){kept}.",
+        "It was fitted without the test subjects." if fit.held_out else "",
+        "" if "edges" in fit.fits else "Networks were then built from the harmonised measures.",
+    ]
+
+
+def _template(result: Result) -> list[str]:
+    if CONSORTIUM not in result.templates:
+        return []
+    private = result.part(Privacy)
+    scale = "a private estimate of its typical edge" if private else "its mean absolute edge"
+    sentences = [
+        "To estimate a connectional brain template (CBT), each network was divided by "
+        + ("a given scale." if result.settings["view_scale"] else f"{scale} in the consortium.")
+    ]
+    if private:
+        return [
+            *sentences,
+            "The template is two noisy steps of Weiszfeld's iteration (Vardi and Zhang, 2000) "
+            "towards the geometric median, with each person's contribution bounded.",
+        ]
+    method = method_of(stored_study(result.settings))
+    sentences.append(method.describe(result))
+    if not method.one_template:
+        sentences.append("The consortium's template is the sites' mean, weighted by their counts.")
+    if result.pooled_scores():
+        sentences.append(
+            "Centeredness is a template's mean Frobenius distance to the test subjects' networks."
+        )
+    return sentences
+
+
+def _contrast(result: Result) -> list[str]:
+    if (contrast := result.part(Contrast)) is None:
+        return []
+    term, regional = contrast.term, "measures" in contrast.estimates
+    reference = f" (reference: {term.levels[0]})" if term.categorical else ""
+    people = result.part(Participants)
+    others = [_column(c) for c in people.design.columns if c.name != term.name] if people else []
+    sizes = {
+        block: counted(int((e[1] > 0).sum()), "test") for block, e in contrast.estimates.items()
+    }
+    families = f"the {sizes['edges']} of edges"
+    if regional:
+        families += f" and, separately, the {sizes['measures']} of regional measures"
+    sentences = [
+        f"We regressed every edge{' and regional measure' if regional else ''} on {term.name}"
+        f"{reference}, adjusting for {listed([*others, 'site (a fixed effect)'])}. The fit was "
+        "computed from sums over sites, and equals ordinary least squares on the pooled data "
+        f"({contrast.freedom:,} degrees of freedom). Two-sided p-values were corrected for the "
+        "family-wise error (Holm, 1979) and the false discovery rate (Benjamini and Hochberg, "
+        f"1995) over {families}."
+    ]
+    if (count := len(contrast.site_estimates)) > 1:
+        sentences.append(
+            f"The own estimates of {count} sites were also pooled with random effects (DerSimonian "
+            "and Laird, 1986), with I² for their heterogeneity (Higgins and Thompson, 2002)."
+        )
+    return sentences
+
+
+def _norms(result: Result) -> list[str]:
+    if (norms := result.part(Norms)) is None:
+        return []
+    values = "regional measure" if "measures" in norms.fits else "node strength"
+    terms = listed([*map(_column, norms.design.columns), "an offset for each site"])
+    logged = [
+        view_name(view)
+        for number, view in enumerate(result.views)
+        if transform(result, norms.regional[0], number).knee
+    ]
+    return [
+        f"For a normative model, we regressed every {values} and edge on {terms}, from sums over "
+        "sites.",
+        f"We modelled {listed(logged)} on an inverse hyperbolic sine scale." if logged else "",
+        "Regional residuals were divided by their mean absolute value, and mapped to z-scores "
+        "through their empirical distribution in the consortium.",
+    ]
+
+
+def _privacy(result: Result) -> list[str]:
+    sentences = ["The sites shared only aggregates, and no person's record."]
+    if result.settings.get("secure"):
+        sentences.append(
+            "With secure aggregation (Bonawitz et al., 2017), the server read only their totals "
+            "over at least three sites."
+        )
+    if (private := result.part(Privacy)) is None:
+        return [*sentences, "No differential privacy was applied."]
+    colluding = private.colluding_sites
+    trust = f"at most {counted(colluding, 'site')}" if colluding else "no site"
+    return [
+        *sentences,
+        f"The template is differentially private (ε = {private.epsilon:g}, δ = {private.delta:g}) "
+        "for the addition or removal of one person. The sites added shares of discrete Gaussian "
+        f"noise, assuming that {trust} colluded with the server.",
+    ]

@@ -30,7 +30,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 @dataclass
 class Report:
-    """A page, which opens with its `lead` and `alerts`.
+    """A page, which opens with its finding as `lead`, then its `alerts` and its quieter `notes`.
 
     Attributes:
         output: The kind of output that it is in its folder, for `outputs.replacing`.
@@ -40,6 +40,7 @@ class Report:
     title: str
     lead: str
     alerts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     output: str = "report"
     sections: list[dict[str, Any]] = field(default_factory=list)
     figures: dict[str, Figure] = field(default_factory=dict)
@@ -53,6 +54,10 @@ class Report:
     def text(self, *paragraphs: str) -> None:
         """Add the paragraphs that are not empty."""
         self.sections[-1]["items"] += [{"text": text} for text in paragraphs if text]
+
+    def listing(self, lines: Iterable[str]) -> None:
+        """Add a list."""
+        self.sections[-1]["items"].append({"lines": list(lines)})
 
     def figure(self, name: str, figure: Figure | None, caption: str) -> None:
         """Add a figure, if there is one. It is saved as `name`.svg and `name`.png."""

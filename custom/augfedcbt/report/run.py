@@ -1,196 +1,68 @@
-"""The report of a template."""
+"""The report of a run: what its analysis found, and then what every study has."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from augfedcbt.federation.names import CONSORTIUM
-from augfedcbt.federation.result import BASELINE, Result
-from augfedcbt.report import brains, networks, run_figures, run_tables
-from augfedcbt.report.brains import Shown
-from augfedcbt.report.exports import add_exports
+from augfedcbt.federation.result import Result
+from augfedcbt.files import write_text
+from augfedcbt.report import run_tables
+from augfedcbt.report.contrast import contrast_report
 from augfedcbt.report.geometry import Geometry, locate
-from augfedcbt.report.methods_text import methods_paragraph, references
+from augfedcbt.report.harmonization import add_harmonization
+from augfedcbt.report.methods_text import methods_paragraph
+from augfedcbt.report.norms import norms_report
 from augfedcbt.report.page import FILES, Report
-from augfedcbt.report.regions import Regions, readable
-from augfedcbt.report.style import colour_scale
-from augfedcbt.report.wording import counted, listed, synthetic_alert
+from augfedcbt.report.references import cited
+from augfedcbt.report.template import template_report
+from augfedcbt.report.wording import people_at_sites, synthetic_alert
+from augfedcbt.stages.participants import Participants
 
-_MOST_SITES = 20
-_HUBS = {
-    "morphological": "An edge is the difference between two regions in a measure of their shape, "
-    "so a hub is a region that is unlike the others.",
-    "functional": "An edge is how closely two regions' activity rises and falls together, so a hub "
-    "is a region whose activity is in step with many others.",
-    "structural": "An edge is the strength of the white-matter tracts between two regions, so a "
-    "hub is a region with many strong tracts.",
-    "unknown": "A hub is a region whose edges have a large sum. The cohorts do not say what their "
-    "edges measure; if they are differences, a hub is a region that is unlike the others.",
+# By analysis, what begins its report. One that is not here gets its tables.
+FINDINGS: dict[str, Callable[[Result, Geometry], Report]] = {
+    "template": template_report,
+    "contrast": contrast_report,
+    "norms": norms_report,
 }
 
 
-def template_figure(result: Result, name: str = CONSORTIUM) -> Figure:
-    """A heatmap of the template of this `name`, on a scale that all the templates share."""
-    return networks.heatmap(Regions(result.regions, result.region_groups), _edges(result, name))
-
-
 def run_report(result: Result, geometry: Sequence[Path] = ()) -> Report:
-    """The report of a run. `geometry` has the files of an atlas that is not built in."""
+    """The report of any analysis. `geometry` has the files of an atlas that is not built in."""
     places = locate(result.regions, result.coordinates, geometry)
-    regions = Regions(result.regions, result.region_groups)
-    report = Report(
-        f"Connectional brain template: {result.method}",
-        _finding(result),
-        synthetic_alert(result) + result.warnings,
-    )
-    _hubs(report, result, places, regions)
-    _templates(report, result, places, regions)
-    for add in (_scores, _training, _participation, _methods):
+    report = FINDINGS.get(result.analysis, _plain_report)(result, places)
+    report.alerts += synthetic_alert(result) + result.warnings
+    report.notes += result.notes
+    if result.copy_of_site:
+        report.notes.append(
+            f"This is the copy of {result.copy_of_site}, with its own counts and scores alone. For "
+            "a paper, use the coordinator's report."
+        )
+    if result.faults:
+        report.lead = "This run went wrong, and its result must not be used."
+    for add in (add_harmonization, _participation, _methods):
         add(report, result)
     return report
 
 
-def _edges(result: Result, name: str = CONSORTIUM) -> Shown:
-    scale = colour_scale(list(result.templates.values()), result.signed)
-    return Shown(result.templates[name], "edge weight", scale)
-
-
-def _finding(result: Result) -> str:
-    trained = sum(site.count("train") for site in result.sites.values())
-    hubs = run_tables.hubs(result).query("strength > 0")["region"][:3]
-    sentences = [
-        f"This template of {len(result.regions)} regions was made from "
-        f"{counted(trained, 'person', 'people')} at {counted(len(result.sites), 'site')}."
-    ]
-    if len(hubs):
-        sentences.append(f"Its strongest hubs are {listed(map(readable, hubs))}.")
-    if (pooled := result.pooled_scores()).get(BASELINE):
-        gap = pooled[CONSORTIUM] / pooled[BASELINE] - 1
-        sentences.append(
-            f"On test subjects it is {abs(gap):.2%} {'less' if gap > 0 else 'more'} central than "
-            "the plain average of the training networks."
-        )
-    return " ".join(sentences)
-
-
-def _hubs(report: Report, result: Result, places: Geometry, regions: Regions) -> None:
-    report.section("Hubs and connections", _HUBS[result.edges], *places.notes)
-    summed = "positive edges" if result.signed else "edges"
-    report.figure(
-        "hubs",
-        brains.on_cortex(places, Shown(run_tables.strengths(result.template), "strength")),
-        f"Each region's strength, the sum of its {summed} in the consortium's template.",
-    )
-    report.table("hubs", run_tables.hubs(result), "Regions by strength.", most=10)
-    edges, pairs = (
-        _edges(result),
-        networks.strongest(result.template, min(2 * len(regions.names), 200)),
-    )
-    strong = "of either sign " if result.signed else ""
-    report.figure(
-        "glass_brain",
-        brains.in_glass(places, edges, fewer := pairs[len(pairs) // 2 :]),
-        f"The {len(fewer)} strongest edges {strong}in a glass brain. Larger dots have more.",
-    )
-    report.figure(
-        "connectogram",
-        networks.connectogram(regions, edges, pairs),
-        f"The {len(pairs)} strongest edges {strong}of the consortium's template.",
-    )
-
-
-def _templates(report: Report, result: Result, places: Geometry, regions: Regions) -> None:
-    report.section("Template", "Edges are in units of each view's scale.")
-    edges, own = _edges(result), run_tables.own_templates(result)
-    report.figure("template", networks.heatmap(regions, edges), "The consortium's template.")
-    if own:
-        largest = sorted(own, key=lambda site: -result.sites[site].count("train"))[:_MOST_SITES]
-        shown = {site: template for site, template in own.items() if site in largest}
-        which = "Each site's" if len(shown) == len(own) else f"The {len(shown)} largest sites'"
-        report.figure(
-            "site_templates",
-            networks.small_maps(regions, shown, edges.label, edges.limits),
-            f"{which} own template, with the same order of regions and colours as above.",
-        )
-    elif len(result.templates) > 2:
-        report.text("Every site has this same template.")
-    report.attach(f"template_{CONSORTIUM}", run_tables.matrix(result.template, result.regions))
-    for site in result.templates.keys() - {CONSORTIUM}:
-        if np.array_equal(result.templates[site], result.template):
-            report.files[f"{FILES}/template_{site}.csv"] = _copy_consortium
-        else:
-            table = run_tables.matrix(result.templates[site], result.regions)
-            report.attach(f"template_{site}", table)
-    variables = {"views": np.array(result.views, dtype=object), "view_scale": result.view_scale}
-    add_exports(report, "template", result.template, places, regions, variables)
-
-
-def _copy_consortium(path: Path) -> None:
-    shutil.copyfile(path.with_name(f"template_{CONSORTIUM}.csv"), path)
-
-
-def _scores(report: Report, result: Result) -> None:
-    table = run_tables.scores(result)
-    if table.empty:
-        report.section("Scores", "No site kept test subjects aside, or let its scores leave.")
-        return
-    report.section(
-        "Scores",
-        "Centeredness is the mean distance from a template to test subjects' networks. Lower is "
-        "better.",
-        f"The floor, the least that any template can reach, is {result.floor:.3f}."
-        if result.floor
-        else "",
-    )
-    pooled, own = result.pooled_scores(), run_tables.own_templates(result)
-    names = [name for name in (CONSORTIUM, BASELINE, *own) if name in pooled]
-    against = BASELINE if BASELINE in pooled else CONSORTIUM
-    if pooled[against] and (others := [n for n in names if n != against][: _MOST_SITES + 1]):
-        gaps, by_site = run_tables.score_gaps(result, others, against)
-        floor = 100 * (result.floor / pooled[against] - 1) if result.floor else None
-        report.figure(
-            "scores",
-            run_figures.scores(gaps, by_site, against, floor),
-            f"Each template against the {against}, on the same test subjects. With several sites, "
-            "a bar is the 95% interval, which takes sites as the units sampled.",
-        )
-        report.attach("score_gaps", gaps)
-    overall = table.set_index("template").loc[names].filter([run_tables.POOLED, run_tables.EXCESS])
-    caption = "Centeredness. scores.csv has every template's at every site."
-    report.table("pooled_scores", overall.reset_index(), caption, most=_MOST_SITES + 2)
-    report.attach("scores", table)
-
-
-def _training(report: Report, result: Result) -> None:
-    history = run_tables.history(result)
-    if history.empty or not history.filter(["loss", "validation_centeredness"]).any(axis=None):
-        report.section("Training", "This folder holds no figures on training.")
-        return
-    report.section("Training")
-    caption = "Each site's mean loss in a round, and its template's centeredness on its validation "
-    caption += "subjects."
-    if result.augment_round is not None:
-        caption += " In the shaded rounds, sites also train on generated subjects."
-    report.figure("convergence", run_figures.convergence(history, result.augment_round), caption)
-    report.attach("convergence", history)
-    if not (generators := run_tables.generators(result)).empty:
-        report.table(
-            "generators",
-            generators,
-            "Each generator's mean absolute error on validation subjects, beside that of the "
-            "site's median networks. A useful generator has the lower one.",
-        )
+def _plain_report(result: Result, places: Geometry) -> Report:
+    report = Report(f"Analysis: {result.analysis}", f"It covers {people_at_sites(result)}.")
+    report.section("Tables")
+    for place, table in result.tables().items():
+        report.table(place.replace("/", "_"), table, f"The result's {place}.csv.", most=20)
+    return report
 
 
 def _participation(report: Report, result: Result) -> None:
-    report.section("Sites", *([] if result.incidents else ["No site dropped out of any step."]))
-    report.table(
-        "cohorts", run_tables.cohorts(result), "Subjects, and the rounds each trained in.", most=40
-    )
+    report.section("Who took part", "" if result.incidents else "No site dropped out of any step.")
+    if participants := result.part(Participants):
+        table = participants.tables(result)["groups"]
+        report.table("participants", table, "The people in the model.")
+    report.table("cohorts", run_tables.cohorts(result), "Each site's part.", most=40)
+    if result.exclusions:
+        table = pd.DataFrame(result.exclusions.items(), columns=["reason", "scans"])
+        report.table("exclusions", table, "What the sites left out.")
     if result.incidents:
         incidents = pd.DataFrame(
             incident.model_dump() | {"round": incident.round or ""} for incident in result.incidents
@@ -200,9 +72,17 @@ def _participation(report: Report, result: Result) -> None:
 
 def _methods(report: Report, result: Result) -> None:
     paragraph = methods_paragraph(result)
-    report.section("Methods", paragraph, "References: " + " ".join(references(paragraph)))
+    works = cited(paragraph)
+    report.section("Methods", paragraph)
+    report.listing(work.line for work in works)
+    texts = {"methods.txt": paragraph + "\n", "references.bib": "\n".join(w.bibtex for w in works)}
+    for name, text in texts.items():
+        report.files[f"{FILES}/{name}"] = partial(write_text, text=text)
+    report.text(f"The text is in {FILES}/methods.txt, and the BibTeX in {FILES}/references.bib.")
     report.section("Settings")
-    scales = pd.DataFrame({"view": result.views, "scale": result.view_scale})
-    report.table("view_scales", scales, "What each view was divided by.")
-    report.table("settings", run_tables.pairs(result.settings, "setting"), "Settings and seed.")
+    if result.templates:
+        scales = pd.DataFrame({"view": result.views, "scale": result.view_scale})
+        report.table("view_scales", scales, "What each view was divided by.")
+    used = {key: result.settings[key] for key in result.used_settings or result.settings}
+    report.table("settings", run_tables.pairs(used, "setting"), "Settings and seed.")
     report.table("versions", run_tables.pairs({**result.versions}, "software"), "Versions.")

@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 
 from augfedcbt.data.atlases import lobe_of
+from augfedcbt.federation.agreement import SiteRecord
+from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
 
 POOLED, EXCESS = "all test subjects", "excess over floor (%)"
+_MEANINGS = {
+    "spread": "The spread of the generated subjects is a share of the real ones', and should be "
+    "between 0.8 and 1.2.",
+    "shift": "The shift is how far the noise moves them, as a share of the real subjects' spread.",
+    "error": "A useful generator has a lower error on validation subjects than the site's median "
+    "networks have.",
+}
 
 
 def scores(result: Result) -> pd.DataFrame:
@@ -23,8 +32,12 @@ def scores(result: Result) -> pd.DataFrame:
 
 
 def cohorts(result: Result) -> pd.DataFrame:
+    """Each site's people and the rounds that it trained in, as far as the study has those."""
+    trained = any(site.rounds for site in result.sites.values())
     return pd.DataFrame(
-        {"site": name, **dict(site.subjects or {}), "rounds": _ranges(site.rounds)}
+        {"site": name}
+        | (site.subjects.model_dump() if site.subjects else {})
+        | ({"rounds": _ranges(site.rounds)} if trained else {})
         for name, site in result.sites.items()
     )
 
@@ -78,28 +91,46 @@ def hubs(result: Result) -> pd.DataFrame:
 
 
 def history(result: Result) -> pd.DataFrame:
+    """A row for each site and round. Under masks, the consortium stands for the sites."""
     tables = [
         pd.DataFrame({"site": name, "round": site.rounds, **site.history})
-        for name, site in result.sites.items()
-        if site.rounds
+        for name, site in _records(result).items()
+        if any(value is not None for own in site.history.values() for value in own)
     ]
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
 def generators(result: Result) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"site": name, **site.generator} for name, site in result.sites.items() if site.generator
+    """Each generator's errors, and the last spread and shift of what it generated."""
+    rows = []
+    for name, site in _records(result).items():
+        series = {key: own for key, own in site.history.items() if key in _MEANINGS}
+        last = {key: value for key, own in series.items() for value in own if value is not None}
+        rows += [{"site": name, **last, **site.generator}] if last or site.generator else []
+    return pd.DataFrame(rows)
+
+
+def explain_generators(table: pd.DataFrame) -> str:
+    """A caption for the columns that this table of `generators` has."""
+    return " ".join(
+        text for ending, text in _MEANINGS.items() if table.columns.str.endswith(ending).any()
     )
 
 
 def matrix(values: np.ndarray, regions: Sequence[str]) -> pd.DataFrame:
+    """An (R, R) matrix with its regions' names along both sides."""
     table = pd.DataFrame(values, columns=list(regions))
     table.insert(0, "region", list(regions), allow_duplicates=True)
     return table
 
 
 def pairs(values: dict[str, object], key: str) -> pd.DataFrame:
+    """Names in a column called `key`, beside their values as text."""
     return pd.DataFrame({key: list(values), "value": [str(value) for value in values.values()]})
+
+
+def _records(result: Result) -> dict[str, SiteRecord]:
+    return {**result.sites, CONSORTIUM: result.consortium}
 
 
 def _ranges(numbers: Sequence[int]) -> str:

@@ -18,6 +18,7 @@ from matplotlib.ticker import MaxNLocator
 # is stronger, so that what matters stands out on white paper.
 BLUE, VERMILION, GREY, PALE = "#0072B2", "#D55E00", "#666666", "#e5e5e5"
 COLOURS = (BLUE, "#E69F00", "#009E73", VERMILION, "#CC79A7", "#56B4E9", "#000000")
+DASHES = ("-", "--", "-.", ":")
 SEQUENTIAL, DIVERGING = "YlOrRd", "RdBu_r"
 # The usual widths of journals, in inches: 89 and 183 mm.
 ONE_COLUMN, TWO_COLUMNS = 3.5, 7.2

@@ -7,9 +7,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from augfedcbt.report.regions import short
-from augfedcbt.report.style import BLUE, COLOURS, GREY, PALE, TWO_COLUMNS, house_style, place
-
-_DASHES = ("-", "--", "-.", ":")
+from augfedcbt.report.style import (
+    BLUE,
+    COLOURS,
+    DASHES,
+    GREY,
+    PALE,
+    TWO_COLUMNS,
+    house_style,
+    place,
+)
 
 
 @house_style()
@@ -48,7 +55,7 @@ def convergence(history: pd.DataFrame, augment_round: int | None) -> Figure:
         curves = [own[["round", measure]].to_numpy(dtype=float) for own in sites.values()]
         if len(sites) <= len(COLOURS):
             for site, curve in enumerate(curves):
-                dashes = _DASHES[site % len(_DASHES)]
+                dashes = DASHES[site % len(DASHES)]
                 axes.plot(*curve.T, linestyle=dashes, color=COLOURS[site], marker=".", ms=2)
             names = [short(str(name), 16) for name in sites]
         else:

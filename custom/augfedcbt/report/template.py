@@ -1,0 +1,175 @@
+"""The report of a template."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.federation.result import BASELINE, Result
+from augfedcbt.report import brains, networks, run_tables, template_figures
+from augfedcbt.report.brains import Shown
+from augfedcbt.report.exports import add_exports
+from augfedcbt.report.geometry import Geometry
+from augfedcbt.report.page import FILES, Report
+from augfedcbt.report.regions import Regions, readable
+from augfedcbt.report.style import colour_scale
+from augfedcbt.report.wording import listed, people_at_sites
+
+_MOST_SITES = 20
+_HUBS = {
+    "morphological": "An edge is the difference between two regions in a measure of their shape, "
+    "so a hub is a region that is unlike the others.",
+    "functional": "An edge is how closely two regions' activity rises and falls together, so a hub "
+    "is a region whose activity is in step with many others.",
+    "structural": "An edge is the strength of the white-matter tracts between two regions, so a "
+    "hub is a region with many strong tracts.",
+    "unknown": "A hub is a region whose edges have a large sum. The cohorts do not say what their "
+    "edges measure; if they are differences, a hub is a region that is unlike the others.",
+}
+
+
+def template_figure(result: Result, name: str = CONSORTIUM) -> Figure:
+    """A heatmap of the template of this `name`, on a scale that all the templates share."""
+    return networks.heatmap(Regions(result.regions, result.region_groups), _edges(result, name))
+
+
+def template_report(result: Result, places: Geometry) -> Report:
+    """The finding and the figures of `analysis=template`."""
+    regions = Regions(result.regions, result.region_groups)
+    report = Report(f"Connectional brain template: {result.method}", _finding(result))
+    report.notes += places.notes
+    _hubs(report, result, places, regions)
+    _templates(report, result, places, regions)
+    _scores(report, result)
+    _training(report, result)
+    return report
+
+
+def _edges(result: Result, name: str = CONSORTIUM) -> Shown:
+    scale = colour_scale(list(result.templates.values()), result.signed)
+    return Shown(result.templates[name], "edge weight", scale)
+
+
+def _finding(result: Result) -> str:
+    hubs = run_tables.hubs(result).query("strength > 0")["region"][:3]
+    sentences = [
+        f"This template of {len(result.regions)} regions was made from {people_at_sites(result)}."
+    ]
+    if len(hubs):
+        sentences.append(f"Its strongest hubs are {listed(map(readable, hubs))}.")
+    if (pooled := result.pooled_scores()).get(BASELINE):
+        gap = pooled[CONSORTIUM] / pooled[BASELINE] - 1
+        sentences.append(
+            f"On test subjects it is {abs(gap):.2%} {'less' if gap > 0 else 'more'} central than "
+            "the plain average of the training networks."
+        )
+    return " ".join(sentences)
+
+
+def _hubs(report: Report, result: Result, places: Geometry, regions: Regions) -> None:
+    report.section("Hubs and connections", _HUBS[result.edges])
+    summed = "positive edges" if result.signed else "edges"
+    report.figure(
+        "hubs",
+        brains.on_cortex(places, Shown(run_tables.strengths(result.template), "strength")),
+        f"Each region's strength, the sum of its {summed} in the consortium's template.",
+    )
+    report.table("hubs", run_tables.hubs(result), "Regions by strength.", most=10)
+    edges, pairs = (
+        _edges(result),
+        networks.strongest(result.template, min(2 * len(regions.names), 200)),
+    )
+    strong = "of either sign " if result.signed else ""
+    report.figure(
+        "glass_brain",
+        brains.in_glass(places, edges, fewer := pairs[len(pairs) // 2 :]),
+        f"The {len(fewer)} strongest edges {strong}in a glass brain. Larger dots have more.",
+    )
+    report.figure(
+        "connectogram",
+        networks.connectogram(regions, edges, pairs),
+        f"The {len(pairs)} strongest edges {strong}of the consortium's template.",
+    )
+
+
+def _templates(report: Report, result: Result, places: Geometry, regions: Regions) -> None:
+    report.section("Template", "Edges are in units of each view's scale.")
+    edges, own = _edges(result), run_tables.own_templates(result)
+    report.figure("template", networks.heatmap(regions, edges), "The consortium's template.")
+    if own:
+        largest = sorted(own, key=lambda site: -result.sites[site].count("train"))[:_MOST_SITES]
+        shown = {site: template for site, template in own.items() if site in largest}
+        which = "Each site's" if len(shown) == len(own) else f"The {len(shown)} largest sites'"
+        report.figure(
+            "site_templates",
+            networks.small_maps(regions, shown, edges.label, edges.limits),
+            f"{which} own template, with the same order of regions and colours as above.",
+        )
+    elif len(result.templates) > 2:
+        report.text("Every site has this same template.")
+    report.attach(f"template_{CONSORTIUM}", run_tables.matrix(result.template, result.regions))
+    for site in result.templates.keys() - {CONSORTIUM}:
+        if np.array_equal(result.templates[site], result.template):
+            report.files[f"{FILES}/template_{site}.csv"] = _copy_consortium
+        else:
+            table = run_tables.matrix(result.templates[site], result.regions)
+            report.attach(f"template_{site}", table)
+    variables = {"views": np.array(result.views, dtype=object), "view_scale": result.view_scale}
+    add_exports(report, "template", result.template, places, regions, variables)
+
+
+def _copy_consortium(path: Path) -> None:
+    shutil.copyfile(path.with_name(f"template_{CONSORTIUM}.csv"), path)
+
+
+def _scores(report: Report, result: Result) -> None:
+    table = run_tables.scores(result)
+    if table.empty:
+        report.section("Scores", "No site kept test subjects aside, or let its scores leave.")
+        return
+    report.section(
+        "Scores",
+        "Centeredness is the mean distance from a template to test subjects' networks. Lower is "
+        "better.",
+        f"The floor, the least that any template can reach, is {result.floor:.3f}."
+        if result.floor
+        else "",
+    )
+    pooled, own = result.pooled_scores(), run_tables.own_templates(result)
+    names = [name for name in (CONSORTIUM, BASELINE, *own) if name in pooled]
+    against = BASELINE if BASELINE in pooled else CONSORTIUM
+    others = [name for name in names if name != against][: _MOST_SITES + 1]
+    if others and any(site.scores.get(against) for site in result.sites.values()):
+        gaps, by_site = run_tables.score_gaps(result, others, against)
+        floor = 100 * (result.floor / pooled[against] - 1) if result.floor else None
+        report.figure(
+            "scores",
+            template_figures.scores(gaps, by_site, against, floor),
+            f"Each template against the {against}, on the same test subjects. With several sites, "
+            "a bar is the 95% interval, which takes sites as the units sampled.",
+        )
+        report.attach("score_gaps", gaps)
+    overall = table.set_index("template").loc[names].filter([run_tables.POOLED, run_tables.EXCESS])
+    caption = "Centeredness. scores.csv has every template's at every site."
+    report.table("pooled_scores", overall.reset_index(), caption, most=_MOST_SITES + 2)
+    report.attach("scores", table)
+
+
+def _training(report: Report, result: Result) -> None:
+    history = run_tables.history(result)
+    if history.empty or not history.filter(["loss", "validation_centeredness"]).any(axis=None):
+        report.section("Training", "This folder holds no figures on training.")
+        return
+    report.section("Training")
+    caption = "Each site's mean loss in a round, and its template's centeredness on its validation "
+    caption += "subjects."
+    if result.augment_round is not None:
+        caption += " In the shaded rounds, sites also train on generated subjects."
+    report.figure(
+        "convergence", template_figures.convergence(history, result.augment_round), caption
+    )
+    report.attach("convergence", history)
+    if not (generators := run_tables.generators(result)).empty:
+        report.table("generators", generators, run_tables.explain_generators(generators))
