@@ -1,5 +1,7 @@
 """Small cohorts and settings that tests share."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from augfedcbt.data.cohort import Cohort, morphological_networks
@@ -36,3 +38,34 @@ def assert_same_templates(result, expected):
     assert result.templates.keys() == expected.templates.keys()
     for name, template in expected.templates.items():
         np.testing.assert_array_equal(result.templates[name], template)
+
+
+def people(count, seed=0, shift=0.0, n_regions=5, n_views=2, **columns):
+    """A cohort with measures, an age effect in every region, and the covariates age, sex and group."""
+    random = np.random.default_rng(seed)
+    covariates = {
+        "age": random.uniform(8, 30, count).round(2),
+        "sex": random.permutation(np.resize(["F", "M"], count)),
+        "group": np.resize(["control", "patient"], count),
+    }
+    typical = 3 + np.random.default_rng(99).uniform(size=(n_regions, n_views))
+    scanner = shift * (1 + random.normal(0, 0.3, (n_regions, n_views)))
+    noise = random.normal(0, 0.1 * (1 + abs(shift)), (count, n_regions, n_views))
+    measures = typical + scanner + noise - 0.3 * np.log(covariates["age"])[:, None, None]
+    return with_measures(measures, covariates | columns, f"s{seed}")
+
+
+def with_measures(measures, covariates, prefix="s"):
+    subjects = [f"{prefix}-{number}" for number in range(len(measures))]
+    networks = morphological_networks(measures)
+    return Cohort.from_array(networks, subjects=subjects, measures=measures, covariates=covariates)
+
+
+def hospitals(sizes=(60, 44, 36), **options):
+    shifts = (0, 0.3, -0.2, 0.1, 0.2, -0.1)
+    pairs = enumerate(zip("ABCDEF", sizes, shifts, strict=False))
+    return {name: people(size, seed, shift, **options) for seed, (name, size, shift) in pairs}
+
+
+def recoded(cohort, **columns):
+    return replace(cohort, covariates={**cohort.covariates, **columns})

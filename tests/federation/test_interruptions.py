@@ -1,107 +1,166 @@
-"""The steps under faults, at every point of a run. tests/flare repeats them in real FLARE."""
+"""Studies under faults, at every point of a run. tests/flare repeats some in real FLARE."""
 
 import json
 from itertools import count
 
+import numpy as np
+import pandas as pd
 import pytest
-from augfedcbt.federation.loop import drive
-from augfedcbt.federation.methods import METHODS
-from augfedcbt.federation.policy import Policy
-from builders import QUICK, assert_same_templates, small_cohort, small_sites
+from builders import QUICK, assert_same_templates, hospitals, small_cohort, small_sites
+from consortium import Consortium, Killed, at_exchange, kill, losing, policy
 
 from augfedcbt import RunError
-from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
-from augfedcbt.federation.messages import Kind, Task
-from augfedcbt.federation.server import Server
-from augfedcbt.federation.settings import Settings
-from augfedcbt.federation.site import Site
+from augfedcbt.methods import METHODS
+
+MODEL = {"covariates": "age,sex", "harmonize": True}
 
 
-class Killed(Exception):
-    pass
-
-
-def study(folder, between=lambda task, replies: None, cohorts=None, policies=None, **settings):
-    """Starts a run, or with new sites and server continues the one in `folder`."""
-    sites = {
-        name: Site(name, lambda _, c=cohort: c, folder / name, (policies or {}).get(name, Policy()))
-        for name, cohort in (cohorts or small_sites()).items()
-    }
-
-    def ask(task, request, names, timeout):
-        replies = {name: sites[name].handle(task, request) for name in names}
-        between(task, replies)
-        return replies
-
-    saved = folder / CHECKPOINT_FILE
-    fresh = Checkpoint(settings=Settings.parse(QUICK | settings), run="run")
-    return drive(
-        Server(Checkpoint.load(saved) if saved.exists() else fresh, list(sites), ask, folder)
-    )
-
-
-def kill_at(number):
-    tasks = count()
-
-    def between(task, replies):
-        if next(tasks) == number:
-            raise Killed
-
-    return between
+def resumed_at_every_exchange(folder, cohorts, **settings):
+    for number in count():
+        try:
+            Consortium(cohorts, folder / str(number), between=at_exchange(number, kill)).study(
+                **settings
+            )
+        except Killed:
+            yield Consortium(cohorts, folder / str(number)).study()
+        else:
+            assert number >= 7
+            return
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_run_killed_at_any_task_ends_with_the_same_templates(tmp_path, method):
-    expected = study(tmp_path / "whole", method=method)
-    for number in count():
-        try:
-            study(tmp_path / str(number), kill_at(number), method=method)
-        except Killed:
-            resumed = study(tmp_path / str(number))
-        else:
-            break
+def test_a_run_killed_at_any_step_ends_with_the_same_templates(tmp_path, method):
+    cohorts, settings = small_sites((30, 20)), QUICK | {"method": method}
+    expected = Consortium(cohorts).study(**settings)
+    for resumed in resumed_at_every_exchange(tmp_path, cohorts, **settings):
         assert_same_templates(resumed, expected)
         assert resumed.sites == expected.sites
-    assert number >= 7
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        MODEL | {"analysis": "contrast", "term": "group"},
+        MODEL | {"analysis": "contrast", "term": "group", "secure": True},
+        MODEL | {"analysis": "norms"},
+    ],
+    ids=["contrast", "masked", "norms"],
+)
+def test_an_analysis_killed_at_any_step_ends_with_the_same_tables(tmp_path, settings):
+    expected = Consortium(hospitals()).study(**settings)
+    for resumed in resumed_at_every_exchange(tmp_path, hospitals(), **settings):
+        assert resumed.parts.keys() == expected.parts.keys()
+        for place, table in expected.tables().items():
+            pd.testing.assert_frame_equal(resumed.tables()[place], table)
+        if "norms" in expected.parts:
+            np.testing.assert_equal(resumed.parts["norms"].counts, expected.parts["norms"].counts)
+
+
+def interrupted(folder, cohorts, **settings):
+    with pytest.raises(Killed):
+        Consortium(cohorts, folder, between=at_exchange(3, kill)).study(
+            method="fedmedian", **settings
+        )
 
 
 def test_a_resumed_run_refuses_a_changed_cohort(tmp_path):
-    with pytest.raises(Killed):
-        study(tmp_path, kill_at(3))
+    interrupted(tmp_path, small_sites())
     with pytest.raises(RunError, match=r"B: its cohort .* has changed"):
-        study(tmp_path, cohorts=small_sites() | {"B": small_cohort(22, seed=9)})
+        Consortium(small_sites() | {"B": small_cohort(22, seed=9)}, tmp_path).study()
 
 
-@pytest.mark.parametrize("lost", [task for task in Task if task is not Task.HALT])
-def test_a_site_may_miss_any_phase(tmp_path, lost):
-    def between(task, replies):
-        if task is lost:
-            del replies["C"]
+def test_resuming_never_lowers_the_quorum(tmp_path):
+    cohorts = small_sites()
+    interrupted(tmp_path, cohorts, sites="A,B,C,D,E")
+    with pytest.raises(RunError, match=r"Only 2 site.*3 are needed"):
+        Consortium({"A": cohorts["A"], "B": cohorts["B"]}, tmp_path).study()
+    assert Consortium(cohorts, tmp_path).study().converged
 
-    result = study(tmp_path, between, method="augfedcbt-plus")
-    assert {(incident.site, incident.phase) for incident in result.incidents} == {("C", lost)}
+
+def test_a_site_that_is_away_at_the_resumption_may_come_back(tmp_path):
+    interrupted(tmp_path, small_sites())
+    result = Consortium(small_sites(), tmp_path, between=losing("C", "describe")).study()
+    assert result.sites["C"].rounds == result.sites["A"].rounds
+
+
+def test_min_sites_wins_over_site_fraction():
+    result = Consortium(small_sites()).study(
+        **QUICK, method="fedcbt", site_fraction=0.3, min_sites=2
+    )
+    assert sorted(n for site in result.sites.values() for n in site.rounds) == [
+        1,
+        1,
+        2,
+        2,
+        3,
+        3,
+        4,
+        4,
+    ]
+
+
+@pytest.mark.parametrize(
+    "lost", ["describe", "sizes", "mean", "augment", "train", "template", "score"]
+)
+def test_a_site_may_miss_any_step(lost):
+    result = Consortium(small_sites(), between=losing("C", lost)).study(
+        **QUICK, method="augfedcbt-plus"
+    )
+    phase = "describe" if lost == "sizes" else lost
+    assert {(incident.site, incident.phase) for incident in result.incidents} == {("C", phase)}
     assert result.sites["A"].rounds == [1, 2, 3, 4]
     assert result.warnings[0].startswith("C missed")
 
 
+def test_a_site_that_misses_augmentation_catches_up(tmp_path):
+    def between(request, replies):
+        if request["step"] == "augment" and not request["content"]["augmented"]:
+            del replies["B"]
+
+    sites = Consortium(small_sites(), between=between)
+    sites.study(**QUICK, method="augfedcbt-plus")
+    assert [list(replies) for replies in sites.replies("augment")] == [["A", "B", "C"], ["B"]]
+    assert sites.heard[-2][0]["content"]["augmented"] == ["A", "C", "B"]
+
+
 def test_the_policy_wins_over_the_job(tmp_path):
-    strict = Policy(min_subjects=12, allow=(Kind.STATISTICS, Kind.WEIGHTS, Kind.TEMPLATE))
-    result = study(tmp_path / "1", policies={"A": strict}, test_fraction=0.05)
+    strict = policy(min_subjects=12, allow="statistics,weights,template")
+    result = Consortium(small_sites(), tmp_path, {"A": strict}).study(**QUICK, test_fraction=0.05)
     site = result.sites["A"]
     assert (site.subjects.test, site.scores, site.generator, result.baseline) == (12, {}, {}, None)
-    log = (tmp_path / "1" / "A" / "run" / "sent.jsonl").read_text().splitlines()
+    log = (tmp_path / "A" / "run" / "sent.jsonl").read_text().splitlines()
     assert {json.loads(line)["kind"] for line in log} == set(strict.allow)
     with pytest.raises(RunError, match="A: its policy does not let median_sums leave"):
-        study(tmp_path / "2", policies={"A": strict}, method="fedmedian")
+        Consortium(small_sites(), None, {"A": strict}).study(method="fedmedian")
     with pytest.raises(RunError, match="C: it has fewer than the 21 subjects"):
-        study(tmp_path / "3", policies={"C": Policy(min_subjects=21)})
+        Consortium(small_sites(), None, {"C": policy(min_subjects=21)}).study()
 
 
-@pytest.mark.parametrize("change", [{"run": "../../out"}, {"settings": {"cohort": "/etc/passwd"}}])
-def test_a_request_cannot_name_a_path(tmp_path, change):
-    site = Site("A", lambda name: pytest.fail(name), tmp_path / "kit" / "runs", Policy())
-    request = Checkpoint(settings=Settings()).request(1) | change
-    assert list(site.handle(Task.DESCRIBE, request)) == ["error"]
-    files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert files
-    assert all(path.is_relative_to(tmp_path / "kit" / "runs") for path in files)
+@pytest.fixture
+def begun(tmp_path):
+    sites = Consortium(small_sites(), tmp_path / "kit")
+    sites.study(method="fedmedian", rounds=1)
+    return sites.doors["A"], sites.heard[0][0]
+
+
+@pytest.mark.parametrize(
+    "change", [{"run": "../../../out"}, {"settings": {"cohort": "/etc/passwd"}}]
+)
+def test_a_request_cannot_name_a_path(tmp_path, begun, change):
+    door, request = begun
+    door.load = pytest.fail
+    assert list(door.handle("describe", request | change)) == ["error"]
+    assert [path.name for path in tmp_path.iterdir()] == ["kit"]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda request: {"version": "0.0.1"}, "Install the same version"),
+        (lambda request: {"step": "mean"}, "a step that fedmedian does not have"),
+        (lambda request: {"settings": request["settings"] | {"seed": 1}}, "settings have changed"),
+    ],
+)
+def test_a_site_does_only_the_study_that_it_began(begun, change, reason):
+    door, request = begun
+    assert reason in door.handle("describe", request | change(request))["error"]

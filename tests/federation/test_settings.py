@@ -3,8 +3,10 @@ from pathlib import Path
 import pytest
 
 from augfedcbt import InputError
+from augfedcbt.catalog import plan_study
 from augfedcbt.evaluation.protocol import Design
-from augfedcbt.federation.settings import Settings, gather
+from augfedcbt.federation.choices import all_keys
+from augfedcbt.federation.settings import gather
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -23,11 +25,13 @@ DOCS = Path(__file__).parents[2] / "docs"
         ("cohort=../../etc/passwd", "never a path"),
         ("sites=a,../b", "never a path"),
         ("sites=consortium", "reserved"),
+        ("widths=1000000,1000000", "too wide for memory"),
+        ("analysis=best", "Choose from contrast"),
     ],
 )
 def test_a_bad_setting_names_itself(assignment, message):
     with pytest.raises(InputError, match=message):
-        Settings.parse(gather(None, [assignment]))
+        plan_study(gather(None, [assignment]))
 
 
 def test_options_win_over_assignments_and_those_over_the_file(tmp_path):
@@ -37,11 +41,33 @@ def test_options_win_over_assignments_and_those_over_the_file(tmp_path):
     values = gather(
         tmp_path / "c.yaml", ["rounds=010", "seed=2", "widths=4,3"], seed=3, method=None
     )
-    settings = Settings.parse(values)
-    assert (settings.rounds, settings.seed, settings.widths) == (10, 3, (4, 3))
-    assert settings.learning_rate == 0.001
+    chosen = plan_study(values).values
+    assert (chosen["rounds"], chosen["seed"], chosen["widths"]) == (10, 3, [4, 3])
+    assert chosen["learning_rate"] == 0.001
+
+
+def test_unknown_keys_get_one_short_message():
+    with pytest.raises(InputError) as refused:
+        plan_study({"zzz": 1, "qqq": 2, "sead": 3})
+    assert len(str(refused.value)) < 150
+    assert "Did you mean 'seed'" in str(refused.value)
+
+
+def test_a_setting_that_the_study_ignores_is_remarked():
+    study = plan_study({"method": "fedmedian", "learning_rate": 1, "term": "x", "batch_size": 8})
+    (warning,) = study.warnings
+    assert ("learning_rate" in warning, "term" in warning, "batch_size" in warning) == (
+        True,
+        True,
+        False,
+    )
+    assert plan_study(plan_study({"method": "augfedcbt-plus"}).values).warnings == ()
+
+
+def test_no_two_groups_claim_a_key():
+    assert len(set(all_keys())) == len(all_keys())
 
 
 def test_every_key_is_documented():
     manual = (DOCS / "settings.md").read_text()
-    assert [k for k in Settings.model_fields | Design.model_fields if f"`{k}`" not in manual] == []
+    assert [k for k in [*all_keys(), *Design.model_fields] if f"`{k}`" not in manual] == []

@@ -1,21 +1,43 @@
-"""Files that each released format version wrote. Add a folder for a new version; change none."""
+"""What each release wrote, and a program written against it. Add a folder for a new one; change none."""
 
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from augfedcbt.federation.loop import drive, local_site
+from builders import saved
+from command import augfedcbt as command
+from consortium import Consortium
+from simulator import simulate, workspace
 
 import augfedcbt
+from augfedcbt.catalog import stored_study
 from augfedcbt.evaluation.experiment import Experiment, Run
 from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
-from augfedcbt.federation.server import Server
+from augfedcbt.federation.site.policy import SiteConfig
+from augfedcbt.flare.job import job_settings
+
+FIRST = Path(__file__).with_name("1")
+# Another processor, and any change to the order of a sum, rounds differently.
+ROUNDING = {"atol": 2e-3}
 
 
-@pytest.fixture(params=["1"])
-def stored(request, tmp_path):
-    return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "stored")
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FIRST, tmp_path / "stored")
+
+
+@pytest.fixture
+def sites():
+    cohort = augfedcbt.load_cohort(FIRST / "cohort.npz")
+    return {"A": cohort.select(range(14)), "B": cohort.select(range(14, 24))}
+
+
+def assert_released_templates(result):
+    with np.load(FIRST / "templates.npz") as released:
+        for name in ("A", "B", "consortium"):
+            expected = released[f"{result.method} {name}"]
+            np.testing.assert_allclose(result.templates[name], expected, **ROUNDING)
 
 
 def test_a_stored_cohort_opens_whole(stored):
@@ -25,29 +47,33 @@ def test_a_stored_cohort_opens_whole(stored):
     last = cohort.subjects[-1], cohort.regions[-1], cohort.views[-1], cohort.sites[-1]
     assert last == ("subject_24", "region_4", "view_2", "Y")
     assert (cohort.atlas, cohort.synthetic) == ("made-up", True)
+    with pytest.raises(augfedcbt.InputError, match="no covariate named age.*import it again"):
+        augfedcbt.run({"A": cohort}, analysis="norms", covariates="age")
 
 
-def test_a_stored_result_opens_and_scores_subjects(stored):
+def test_a_stored_result_opens_reports_and_scores_subjects(stored):
     result = augfedcbt.load_result(stored / "result")
     assert result.template[0] == pytest.approx([0, 0.39709088, 1.7020109, 0.20192492])
     assert result.pooled_scores()["plain average"] == pytest.approx(1.71815113)
     assert result.sites["A"].rounds == [1, 2, 3, 4]
-    assert augfedcbt.score(result, stored / "cohort.npz").cbts.shape == (24, 4, 4)
+    assert augfedcbt.score(result, stored / "cohort.npz", stored / "scores").cbts.shape == (
+        24,
+        4,
+        4,
+    )
+    assert "4 rounds" in augfedcbt.write_report(stored / "result").read_text()
+    shutil.copy(stored / "simulation" / "model.npz", stored / "result")
+    with pytest.raises(augfedcbt.InputError, match=r"model\.npz"):
+        augfedcbt.load_result(stored / "result")
 
 
 def test_a_stored_checkpoint_resumes_to_the_stored_result(stored):
-    folder = stored / "interrupted"
-    site = local_site("A", augfedcbt.load_cohort(stored / "cohort.npz"), folder)
-    state = Checkpoint.load(folder / CHECKPOINT_FILE)
+    state = Checkpoint.load(stored / "interrupted" / CHECKPOINT_FILE)
     assert state.rounds_done == 3
-
-    def ask(task, request, names, timeout):
-        return {"A": site.handle(task, request)}
-
-    resumed = drive(Server(state, ["A"], ask, folder))
+    site = Consortium({"A": augfedcbt.load_cohort(stored / "cohort.npz")}, stored / "interrupted")
+    resumed = site.run(stored_study(state.settings), state)
     expected = augfedcbt.load_result(stored / "result")
-    # Another processor rounds differently.
-    np.testing.assert_allclose(resumed.template, expected.template, atol=2e-3)
+    np.testing.assert_allclose(resumed.template, expected.template, **ROUNDING)
 
 
 def test_a_stored_experiment_opens_whole(stored):
@@ -55,3 +81,83 @@ def test_a_stored_experiment_opens_whole(stored):
     assert len(experiment.scores) == 24
     assert experiment.scores["excess"][0] == pytest.approx(0.059593, abs=1e-6)
     assert experiment.templates(Run(1, 0, "fedmedian"))["hospital_2"].shape == (4, 4)
+
+
+@pytest.mark.parametrize("job", sorted((FIRST / "jobs").iterdir()), ids=lambda job: job.name)
+def test_a_stored_jobs_settings_give_the_released_templates(sites, job):
+    consortium = Consortium(sites)
+    assert_released_templates(consortium.run(stored_study(job_settings(job))))
+    # Its sites' configuration names the tasks that they take.
+    assert {step.task for step in stored_study(job_settings(job)).steps} <= {
+        *("describe", "mean", "augment", "train", "template", "score")
+    }
+
+
+@pytest.mark.flare
+def test_a_stored_job_runs_with_a_stored_site_file(sites, tmp_path):
+    kit = workspace(tmp_path, sites)
+    (kit / "local" / "augfedcbt.yaml").write_text(f"cohorts: {{default: {tmp_path / 'sites'}}}")
+    done, folder = simulate(FIRST / "jobs" / "augfedcbt", kit, sites)
+    assert done.returncode == 0, done.stdout
+    assert_released_templates(augfedcbt.load_result(folder))
+
+
+@pytest.mark.flare
+def test_a_stored_simulation_resumes_elsewhere_and_replaces_the_result_before_it(stored):
+    (stored / "simulation" / "site_files" / "A" / "mine.txt").write_text("mine")
+    result = augfedcbt.resume(stored / "simulation")
+    np.testing.assert_allclose(result.template, np.load(stored / "resumed.npy"), **ROUNDING)
+    assert augfedcbt.load_result(stored / "simulation" / "site_files" / "A").method == "augfedcbt"
+    assert (stored / "simulation" / "site_files" / "A" / "mine.txt").exists()
+    assert not (stored / "simulation" / "unfinished").exists()
+
+
+def test_a_stored_job_folder_is_ours_to_replace(stored):
+    augfedcbt.write_job(stored / "jobs" / "dgn", method="fedmedian")
+    assert job_settings(stored / "jobs" / "dgn")["method"] == "fedmedian"
+
+
+def test_a_site_file_without_allow_permits_no_new_kind(sites):
+    first = "statistics weights mean_networks median_sums template baseline metrics scores"
+    assert list(SiteConfig.parse({}).policy.allow) == first.split()
+    with pytest.raises(augfedcbt.RunError, match="A: its policy does not let covariate_sums"):
+        Consortium(sites, None, {"A": SiteConfig().policy}).study(analysis="norms")
+
+
+def test_a_program_written_against_the_first_release_runs(sites, tmp_path):
+    names = """DGN AugFedCBTError Cohort InputError Result RunError __version__ compare demo
+    fetch_abide import_cohort init_site load_cohort load_result reproduce resume run score simulate
+    synthetic_cohorts write_job write_report write_resume_job"""
+    assert set(names.split()) <= set(augfedcbt.__all__)
+    settings = job_settings(FIRST / "jobs" / "augfedcbt-plus")
+    result = augfedcbt.run(saved(sites, tmp_path), **settings)
+    assert settings.items() <= result.settings.items()
+    assert result.sites["A"].subjects.train == 9
+    assert result.scaled(sites["A"]).shape == (14, 4, 4, 2)
+    result.plot().savefig(tmp_path / "template.png")
+    result.save(tmp_path / "run")
+    again = augfedcbt.run(sites, method="fedmedian", view_scale=result.scales)
+    assert augfedcbt.compare(tmp_path / "run", again).difference.shape == (4, 4)
+    assert len(augfedcbt.score(tmp_path / "run", sites["B"], template="A").deviations) == 10
+
+
+FLAGS = {
+    "demo": "out method set seed",
+    "import": "out hemi views atlas participants where split-by site-column id-column id-pattern "
+    "id-map axes variable pattern regions subjects symmetrize negatives",
+    "fetch": "out mirror",
+    "simulate": "out method config set seed scale-from",
+    "resume": "out set bundle-code",
+    "job": "out method config set seed scale-from bundle-code",
+    "site init": "cohort min-subjects allow threads runs-dir simulator",
+    "reproduce": "out method partition sites subjects hospitals simulations folds workers config "
+    "set seed",
+    "compare": "out",
+    "score": "out template",
+}
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_the_first_releases_flags_remain(name):
+    offered = command(*name.split(), "--help").stdout.split()
+    assert {f"--{flag}" for flag in FLAGS[name].split()} <= set(offered)

@@ -3,17 +3,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from augfedcbt.federation.augmentation import mirror, shared_noise
-from augfedcbt.federation.learner import Workbench
-from augfedcbt.federation.methods import METHODS
-from augfedcbt.federation.methods.time_weighted import TimeWeighted
-from augfedcbt.federation.split import split_subjects
-from builders import QUICK, assert_same_templates, small_cohort, small_sites
-from hypothesis import given
-from hypothesis import strategies as st
 
-import augfedcbt
-from augfedcbt.federation.settings import Settings
+from augfedcbt.federation.server.sums import Total
+from augfedcbt.federation.settings import StudySettings
+from augfedcbt.federation.site.policy import Policy, SiteConfig
+from augfedcbt.federation.site.split import split_people
+from augfedcbt.learning.augmentation import shared_noise
+from augfedcbt.learning.combining import FedAvg, RoundContext, WeightsReply
+from augfedcbt.learning.dgn_learner import nearest_device
+from augfedcbt.learning.dgn_method import dgn_method
+from augfedcbt.learning.dgn_options import Hooks
+from augfedcbt.learning.learner import TrainingData
+from augfedcbt.learning.method import MethodEntry
+from augfedcbt.methods import METHODS
+from augfedcbt.methods.plus import mirror
+from augfedcbt.methods.time_weighted import TimeWeighted
 from augfedcbt.models.templates import geometric_median
 
 
@@ -22,7 +26,9 @@ def run(cohorts=None, **settings):
 
 
 def rows(cohorts, group):
-    return {n: getattr(split_subjects(len(c), n, Settings()), group) for n, c in cohorts.items()}
+    return {
+        n: getattr(split_people(c, n, StudySettings(), Policy()), group) for n, c in cohorts.items()
+    }
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -77,20 +83,13 @@ def test_another_order_of_regions_and_views_is_aligned():
     np.testing.assert_allclose(run(cohorts | {"C": turned}).template, run().template, atol=1e-4)
 
 
-def test_a_final_fit_trains_on_everyone():
-    result = run(
-        {"A": small_cohort(7, n_regions=3, n_views=1)}, test_fraction=0, validation_fraction=0
-    )
-    assert (result.sites["A"].subjects.train, result.pooled_scores(), result.floor) == (7, {}, None)
-
-
 @pytest.mark.parametrize("site_fraction", [1, 0.5])
 def test_the_federated_median_is_the_pooled_one(site_fraction):
     cohorts = small_sites()
     result = augfedcbt.run(cohorts, method="fedmedian", site_fraction=site_fraction)
     pooled = [result.scaled(cohorts[name], own) for name, own in rows(cohorts, "train").items()]
     np.testing.assert_allclose(result.template, geometric_median(np.concatenate(pooled)), atol=1e-5)
-    assert not result.warnings
+    assert result.converged
 
 
 def test_the_federated_median_of_identical_subjects():
@@ -101,9 +100,11 @@ def test_the_federated_median_of_identical_subjects():
 
 
 def test_time_weights_by_hand():
-    combiner = TimeWeighted(Settings(), {"A": 10, "B": 30}, {})
-    model = combiner.combine({"w": np.zeros(1)}, {"A": {"w": np.ones(1)}}, 0, ())
-    model = combiner.combine(model, {"B": {"w": np.full(1, 2.0)}}, 2, ())
+    model, memory = {"w": np.zeros(1)}, {}
+    for site, change, index in (("A", 1.0, 0), ("B", 2.0, 2)):
+        reply = WeightsReply(weights={"w": np.full(1, change)})
+        context = RoundContext(index, {"A": 10, "B": 30}, memory)
+        model = TimeWeighted().combine(model, Total(reply, [site], {site: reply}), context)
     stale = 10 * (2 / np.e) ** 2
     assert model["w"][0] == pytest.approx((stale * 1 + 30 * 3) / (stale + 30))
 
@@ -131,17 +132,39 @@ def test_noise_is_one_symmetric_matrix_of_the_asked_size():
 
 def test_guided_copies_bring_the_mean_to_the_consortiums():
     own, guide = small_cohort().networks, small_cohort(seed=1).networks.mean(axis=0)
-    copies, _ = mirror(Workbench("A", Settings(), own, own[:0]), {"guide": guide})
+    copies, _ = mirror(TrainingData("A", 0, own, own[:0]), None, {}, guide)
     np.testing.assert_allclose(np.concatenate([own, copies]).mean(axis=0), guide, atol=1e-5)
 
 
-@given(st.integers(1, 12), st.integers(0, 80), st.floats(0, 0.5), st.floats(0, 0.4))
-def test_every_group_is_empty_or_large_enough(least, more, test, validation):
-    settings = Settings(test_fraction=test, validation_fraction=validation)
-    split = split_subjects(least + more, "A", settings, least)
-    assert sorted(np.concatenate(split)) == list(range(least + more))
-    assert len(split.train) >= least
-    assert all(len(group) == 0 or len(group) >= least for group in split)
+def test_a_method_can_add_a_parameter_a_loss_term_and_a_metric(monkeypatch):
+    hooks = Hooks(
+        extend=lambda network: setattr(network, "level", torch.nn.Parameter(torch.zeros(1))),
+        loss_terms={"pull": lambda batch: (batch.network.level - 1).square().sum()},
+        metrics={"mean_edge": lambda batch: batch.cbts.mean()},
+    )
+    entry = MethodEntry("mine", lambda choices: dgn_method(choices, FedAvg(), str, hooks))
+    monkeypatch.setitem(METHODS, "mine", entry)
+    result = run(method="mine")
+    history = result.sites["A"].history
+    assert result.model["level"][0] > 0.02
+    assert history["pull"][-1] < history["pull"][0]
+    assert len(history["mean_edge"]) == 4
+
+
+def test_soap_is_not_adam():
+    assert not np.allclose(run().template, run(optimizer="adam").template, atol=1e-3)
+
+
+def test_a_missing_gpu_falls_back_to_the_nearest_device(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.warns(UserWarning, match="cuda:0 is used"):
+        assert nearest_device("cuda:1") == torch.device("cuda:0")
+
+
+def test_the_sites_own_device_wins():
+    sites = Consortium(small_sites((20,)))
+    sites.doors["A"].config = SiteConfig(device="cpu")
+    assert_same_templates(sites.study(**QUICK, device="cuda:1"), run(small_sites((20,))))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -1,0 +1,196 @@
+"""Every command replaces only what it wrote, and never shows a wrong run as a good one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from builders import QUICK, assert_same_templates, saved, small_cohort, small_sites
+from command import augfedcbt as command
+
+import augfedcbt
+from augfedcbt import InputError
+from augfedcbt.federation.door import Door
+from augfedcbt.report.page import Report
+
+MEDIAN = {"method": "fedmedian"}
+
+
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    """They take seconds, and tests/report has them."""
+    monkeypatch.setattr(Report, "figure", lambda *arguments: None)
+
+
+def content(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def interrupt(cohorts, out, **settings):
+    def progress(phase, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        augfedcbt.run(cohorts, out, progress=progress, **MEDIAN | settings)
+
+
+def test_inputs_and_other_files_in_the_output_folder_survive(tmp_path):
+    paths = saved(small_sites(), tmp_path / "site_files")
+    for name in ("tb_events/mine", "site_files/A/notes.txt", "templates/mine.npy"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
+    before = content(tmp_path)
+    augfedcbt.run(paths, tmp_path, **MEDIAN)
+    augfedcbt.run(paths[1:], tmp_path, **MEDIAN)
+    assert before.items() <= content(tmp_path).items()
+    assert not (tmp_path / "templates" / "A.npy").exists()
+    assert [path.name for path in (tmp_path / "site_files" / "A").iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("name", ["model.npz", "report.html", "result.json", "site_files"])
+def test_a_foreign_file_in_the_way_is_named_before_any_work(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=name):
+        augfedcbt.simulate(small_sites(), tmp_path, **MEDIAN)
+    assert content(tmp_path) == {tmp_path / name: b"mine"}
+
+
+def test_an_edited_output_is_the_users(tmp_path):
+    result = augfedcbt.run(small_sites(), **MEDIAN)
+    result.save(tmp_path)
+    (tmp_path / "baseline.npy").write_text("edited")
+    before = content(tmp_path)
+    with pytest.raises(InputError, match=r"baseline\.npy"):
+        result.save(tmp_path)
+    assert content(tmp_path) == before
+
+
+def test_our_own_output_is_kept_once_it_is_an_input(tmp_path):
+    augfedcbt.run(small_sites(), tmp_path, harmonize=True, **MEDIAN)
+    again = {site: tmp_path / "site_files" / site / "harmonized.npz" for site in "ABC"}
+    with pytest.raises(InputError, match=r"harmonized\.npz is an input"):
+        augfedcbt.run(again, tmp_path, harmonize=True, **MEDIAN)
+
+
+@pytest.mark.parametrize(
+    "failing", ["augfedcbt.federation.result.write_json", "pathlib.Path.replace"]
+)
+def test_a_full_disk_leaves_the_earlier_result(tmp_path, monkeypatch, failing):
+    augfedcbt.run(small_sites(), **MEDIAN).save(tmp_path)
+    before, later, move = (
+        content(tmp_path),
+        augfedcbt.run(small_sites((20,)), **MEDIAN),
+        Path.replace,
+    )
+
+    def fail(source, target):
+        if not isinstance(target, Path) or (
+            target == tmp_path / "model.npz" and "new" in source.parts
+        ):
+            raise OSError("full")
+        return move(source, target)
+
+    monkeypatch.setattr(failing, fail)
+    with pytest.raises(OSError, match="full"):
+        later.save(tmp_path)
+    assert content(tmp_path) == before
+
+
+def test_a_repeated_job_keeps_the_users_code(tmp_path):
+    augfedcbt.write_job(tmp_path, bundle_code=True)
+    (tmp_path / "app" / "custom" / "mine.py").write_text("mine")
+    augfedcbt.write_job(tmp_path, **MEDIAN)
+    assert [path.name for path in (tmp_path / "app" / "custom").iterdir()] == ["mine.py"]
+    assert json.loads((tmp_path / "meta.json").read_text())["name"] == "fedmedian"
+
+
+def test_scores_do_not_replace_a_users_table(tmp_path):
+    (tmp_path / "subjects.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"subjects\.csv"):
+        augfedcbt.score(augfedcbt.run(small_sites(), **MEDIAN), small_cohort(), tmp_path)
+    assert content(tmp_path) == {tmp_path / "subjects.csv": b"mine"}
+
+
+def test_the_same_command_continues_an_interrupted_run(tmp_path):
+    interrupt(small_sites(), tmp_path)
+    result = augfedcbt.run(small_sites(), tmp_path, **MEDIAN)
+    assert "after round 2" in result.notes[-1]
+    log = (tmp_path / "site_files" / "A" / "sent.jsonl").read_text()
+    assert log.count('"kind": "median_sums"') == len(result.sites["A"].rounds)
+    assert_same_templates(result, augfedcbt.run(small_sites(), **MEDIAN))
+
+
+@pytest.mark.parametrize(("sizes", "seed"), [((30, 22, 20), 1), ((30, 22, 21), 0), ((30, 22), 0)])
+def test_another_command_sets_an_interrupted_run_aside(tmp_path, sizes, seed):
+    interrupt(small_sites(), tmp_path)
+    result = augfedcbt.run(small_sites(sizes), tmp_path, seed=seed, **MEDIAN)
+    assert str(tmp_path / "set-aside-1") in result.notes[-1]
+    assert_same_templates(result, augfedcbt.run(small_sites(sizes), seed=seed, **MEDIAN))
+    earlier = augfedcbt.resume(tmp_path / "set-aside-1")
+    assert_same_templates(earlier, augfedcbt.run(small_sites(), **MEDIAN))
+
+
+@pytest.mark.parametrize("moved", ["project", "project/run"])
+def test_a_moved_run_resumes_where_it_now_is(tmp_path, moved):
+    interrupt(saved(small_sites(), tmp_path / "project" / "sites"), tmp_path / "project" / "run")
+    shutil.move(tmp_path / moved, tmp_path / "elsewhere")
+    result = augfedcbt.resume(tmp_path / "elsewhere" / Path("project/run").relative_to(moved))
+    assert_same_templates(result, augfedcbt.run(small_sites(), **MEDIAN))
+    assert not (tmp_path / moved).exists()
+
+
+def test_resume_does_not_pass_an_old_result_off_as_new(tmp_path):
+    augfedcbt.run(small_sites(), **MEDIAN).save(tmp_path)
+    printed = command("resume", tmp_path).stdout
+    assert printed.startswith("Nothing was resumed")
+    assert "consortium" not in printed
+
+
+def test_a_collapsed_run_says_so(tmp_path):
+    settings = {"method": "fedcbt", "rounds": 3, "local_steps": 8, "learning_rate": 50}
+    paths = saved(small_sites(), tmp_path)
+    options = [f"--set={key}={value}" for key, value in settings.items()]
+    done = command("run", *paths, "--out", tmp_path / "run", *options, check=False)
+    assert done.returncode == 1
+    assert "Do not use this result" in done.stderr
+    assert "Do not use this result" in (tmp_path / "run" / "report.html").read_text()
+    assert not augfedcbt.run(paths, **QUICK).faults
+
+
+def test_a_failed_run_gives_the_cause_and_not_a_deleted_log(monkeypatch):
+    monkeypatch.setattr(Door, "_require_unchanged", lambda *arguments: {}["the cause"])
+    with pytest.raises(augfedcbt.RunError, match="the cause") as failed:
+        augfedcbt.run(small_sites(), **MEDIAN)
+    assert "errors.log" not in str(failed.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("templates/consortium.npy", lambda path: np.save(path, np.full((8, 8), np.nan))),
+        ("templates/A.npy", lambda path: np.save(path, np.ones((7, 7)))),
+        ("baseline.npy", lambda path: np.save(path, np.ones((8, 8), dtype=bool))),
+        ("model.npz", lambda path: np.savez(path, median=np.ones((8, 8)))),
+    ],
+)
+def test_a_damaged_result_is_refused_by_name(tmp_path, name, write):
+    augfedcbt.run(small_sites(), **MEDIAN).save(tmp_path)
+    write(tmp_path / name)
+    with pytest.raises(InputError, match=Path(name).name):
+        augfedcbt.load_result(tmp_path)
+
+
+def test_given_scales_say_nothing_of_units():
+    cohort = augfedcbt.Cohort.from_array(1000 * small_cohort().networks)
+    result = augfedcbt.run({"A": cohort}, view_scale=dict.fromkeys(cohort.views, 1), **MEDIAN)
+    assert len(augfedcbt.score(result, cohort).table) == len(cohort)
+    with pytest.raises(InputError, match="other units"):
+        augfedcbt.score(result, small_cohort())
+
+
+def test_simulate_points_to_run_before_it_exhausts_the_machine(tmp_path, monkeypatch):
+    monkeypatch.setattr("augfedcbt.flare.simulation.memory_limit", lambda: 10**9)
+    with pytest.raises(InputError, match=r"needs about .* GB.*`augfedcbt run`"):
+        augfedcbt.simulate(small_sites(), tmp_path / "run")

@@ -1,0 +1,89 @@
+"""Minimums, splits and sums go by person, and one wild scan stops a run."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import hospitals, small_cohort, small_sites
+from consortium import Consortium, policy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import augfedcbt
+from augfedcbt.federation.settings import StudySettings
+from augfedcbt.federation.site.split import split_people
+
+
+def seen_twice(cohort):
+    """Each person with a second scan that is far from the first."""
+    return augfedcbt.Cohort.from_array(
+        np.concatenate([cohort.networks, 2 * cohort.networks]),
+        measures=np.concatenate([cohort.measures, 2 * cohort.measures]),
+        covariates={name: values * 2 for name, values in cohort.covariates.items()},
+        people=cohort.subjects * 2,
+    )
+
+
+@given(st.integers(1, 12), st.integers(0, 40), st.floats(0, 0.5), st.floats(0, 0.4), st.booleans())
+def test_every_group_is_empty_or_large_enough(least, more, test, validation, fixed):
+    settings = StudySettings(test_fraction=test, validation_fraction=validation)
+    rules = policy(min_subjects=least, refuse_differencing=fixed)
+    split = split_people(small_cohort(least + more, n_regions=2), "A", settings, rules)
+    assert sorted(np.concatenate(split)) == list(range(least + more))
+    assert len(split.train) >= least
+    assert all(len(group) == 0 or len(group) >= least for group in split)
+
+
+def test_six_visits_of_one_person_are_too_few():
+    with pytest.raises(augfedcbt.InputError, match="A cannot take part: it has fewer than the 5"):
+        augfedcbt.run({"A": replace(small_cohort(6), people=["one"] * 6)}, method="fedmedian")
+
+
+def test_a_second_scan_changes_no_statistic_and_the_site_lists_it(tmp_path):
+    once, settings = hospitals(), {"analysis": "contrast", "term": "group", "covariates": "age"}
+    twice = Consortium(once | {"A": seen_twice(once["A"])}, tmp_path).study(**settings)
+    expected = augfedcbt.run(once, **settings)
+    pd.testing.assert_frame_equal(
+        twice.tables()["contrast/edges"], expected.tables()["contrast/edges"]
+    )
+    assert twice.sites["A"].subjects.train == 60
+    assert any("60 later scans" in warning for warning in twice.warnings)
+    listed = pd.read_csv(tmp_path / "A" / "run" / "scans.csv")["used_for"]
+    assert list(listed) == ["train"] * 60 + ["not used"] * 60
+
+
+def test_one_subject_in_other_units_stops_the_run_and_only_the_site_learns_who(tmp_path):
+    cohorts = small_sites()
+    cohorts["B"].networks[3, ..., 2] *= 1000
+    with pytest.raises(augfedcbt.InputError, match=r"B cannot take part.*subject_4 \(view_3"):
+        augfedcbt.run(cohorts, method="fedmedian")
+    with pytest.raises(augfedcbt.RunError, match="B: it has a subject whose values") as refused:
+        Consortium(cohorts, tmp_path).study(method="fedmedian")
+    assert "subject_4" not in str(refused.value)
+    assert "subject_4" in (tmp_path / "B" / "run" / "errors.log").read_text()
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_site_in_other_units_is_named(secure):
+    cohorts = small_sites()
+    cohorts["B"].networks[..., 2] *= 10
+    with pytest.raises(augfedcbt.InputError, match=r"B .*'view_3' values.*other units"):
+        augfedcbt.run(cohorts, method="fedmedian", secure=secure)
+
+
+def test_sites_can_agree_to_leave_regions_out():
+    cohorts = small_sites()
+    cohorts["B"] = cohorts["B"].aligned(cohorts["B"].regions[1:], cohorts["B"].views)
+    result = augfedcbt.run(cohorts, method="fedmedian", exclude_regions="region_1")
+    assert result.regions == cohorts["B"].regions
+    assert augfedcbt.score(result, cohorts["A"]).cbts.shape == (30, 7, 7)
+
+
+def test_a_final_fit_trains_on_everyone():
+    result = augfedcbt.run({"A": small_cohort(40)}, method="fedmedian", final_fit=True)
+    assert (result.sites["A"].subjects.train, result.pooled_scores(), result.floor) == (
+        40,
+        {},
+        None,
+    )
