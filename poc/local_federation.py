@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,11 @@ _MARK = "AUGFEDCBT_FEDERATION"
 class LocalFederation:
     """Everything that it writes is under `folder`. With `poc`, it uses `nvflare poc`."""
 
-    def __init__(self, folder: Path, poc: bool = False) -> None:
-        self.folder, self.poc = folder.resolve(), poc
+    def __init__(self, folder: Path, poc: bool = False, sites: Sequence[str] = SITES) -> None:
+        self.folder, self.poc, self.sites = folder.resolve(), poc, sites
         self._kits = self.folder / "kits" / "consortium" / "prod_00"
         self._started: list[subprocess.Popen[bytes]] = []
-        self._environment = os.environ | {
+        self.environment = os.environ | {
             _MARK: uuid.uuid4().hex,
             "HOME": str(self.folder / "home"),
             "TMPDIR": str(self.folder / "tmp"),
@@ -42,13 +42,20 @@ class LocalFederation:
     def kit(self, participant: str) -> Path:
         return self._kits / participant
 
-    def provision(self) -> None:
+    def write_project(self) -> None:
         for name in ("home", "tmp"):
             (self.folder / name).mkdir(parents=True)
         project = yaml.safe_load(PROJECT.read_text())
+        more = (site for site in self.sites if site not in SITES)
+        project["participants"] += [
+            {"name": site, "type": "client", "org": "more"} for site in more
+        ]
         with socket.create_server(("127.0.0.1", 0)) as free:
             project["participants"][0]["fed_learn_port"] = free.getsockname()[1]
         (self.folder / "project.yml").write_text(yaml.safe_dump(project))
+
+    def provision(self) -> None:
+        self.write_project()
         if self.poc:
             self.run("nvflare", "poc", "prepare", "-i", "project.yml", "--force")
         else:
@@ -61,7 +68,7 @@ class LocalFederation:
             if self.poc:
                 self.run("nvflare", "poc", "start", "--timeout", "120")
             else:
-                self.start(SERVER, *SITES)
+                self.start(SERVER, *self.sites)
             yield
         finally:
             self.kill()
@@ -75,7 +82,7 @@ class LocalFederation:
                     stdout=log,
                     stderr=log,
                     cwd=self.kit(name),
-                    env=self._environment,
+                    env=self.environment,
                     start_new_session=True,
                 )
             self._started.append(process)
@@ -83,7 +90,7 @@ class LocalFederation:
         while time.monotonic() < deadline:
             time.sleep(2)
             status = json.dumps(self._admin("system", "status", "server", check=False))
-            if all(site in status for site in SITES):
+            if all(site in status for site in self.sites):
                 return
         raise RuntimeError(f"The sites did not connect. See the logs in {self.folder}.")
 
@@ -100,7 +107,7 @@ class LocalFederation:
         return [
             process
             for process in psutil.process_iter(["environ", "cwd"])
-            if (process.info["environ"] or {}).get(_MARK) == self._environment[_MARK]
+            if (process.info["environ"] or {}).get(_MARK) == self.environment[_MARK]
             and (not participant or Path(process.info["cwd"] or "") == self.kit(participant))
         ]
 
@@ -126,7 +133,7 @@ class LocalFederation:
                 stdout=stdout,
                 stderr=stderr,
                 cwd=self.folder,
-                env=self._environment,
+                env=self.environment,
             )
         if check and done.returncode:
             raise RuntimeError(f"{done.args} failed; see {stderr.name}.\n{output.read_text()}")

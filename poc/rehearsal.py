@@ -1,69 +1,78 @@
 """Rehearse a deployment on this machine, with the synthetic cohort.
 
-It provisions a server, three sites and an admin with mutual TLS, submits a job, and verifies the
-download against the simulator's templates and the sites' own copies. The last site forbids code in
-jobs. Whatever it starts is stopped, also on failure or Ctrl-C.
+It provisions a server, three sites and an admin with mutual TLS, and submits a plain job and a masked
+one. It verifies each download and the sites' own copies against a run in one process. The sites pin
+each other's keys, and the last forbids code in jobs. Whatever it starts is stopped, also on failure
+or Ctrl-C.
 """
 
 import argparse
 import os
-import shutil
+import re
 import signal
 import sys
 import tempfile
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-from local_federation import SITES, LocalFederation
+from local_federation import LocalFederation
 
 import augfedcbt
+from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
 
-HERE = Path(__file__).resolve().parent
+JOBS = [Path(__file__).resolve().parents[1] / "jobs" / name for name in ("augfedcbt", "masked")]
 
 
 def set_up(federation: LocalFederation) -> list[Path]:
     """Provision, and do what each site's administrator would. Gives the cohorts' files."""
     federation.provision()
-    paths = [federation.folder / "cohorts" / f"{site}.npz" for site in SITES]
-    for path, cohort in zip(paths, augfedcbt.synthetic_cohorts().values(), strict=True):
+    paths = [federation.folder / "cohorts" / f"{site}.npz" for site in federation.sites]
+    prints = {}
+    for path, cohort in zip(paths, cycle(augfedcbt.synthetic_cohorts().values())):
         cohort.save(path)
-        kit = federation.kit(path.stem)
-        federation.run("augfedcbt", "site", "init", kit, "--cohort", f"default={path}")
-    shutil.copy(HERE / "site" / "authorization.json", federation.kit(SITES[-1]) / "local")
+        options = ["--cohort", f"default={path}", *(["--forbid-code"] if path == paths[-1] else [])]
+        printed = federation.run("augfedcbt", "site", "init", federation.kit(path.stem), *options)
+        (prints[path.stem],) = re.findall(r"\b[0-9a-f]{64}\b", printed)
+    for site in federation.sites:
+        augfedcbt.init_site(federation.kit(site), peers=prints)
     return paths
 
 
 def verify(federation: LocalFederation, download: Path, expected: augfedcbt.Result) -> None:
-    copies = {"the download": augfedcbt.load_result(download)} | {
-        site: augfedcbt.load_result(federation.kit(site) / "augfedcbt_runs") for site in SITES
-    }
+    copies = {"the download": augfedcbt.load_result(download)}
+    run = Checkpoint.load(next(download.rglob(CHECKPOINT_FILE))).run
+    for site in federation.sites:
+        copies[site] = augfedcbt.load_result(federation.kit(site) / "augfedcbt_runs" / run)
     for owner, result in copies.items():
         for name, template in expected.templates.items():
             if not np.array_equal(result.templates.get(name, ()), template):
-                raise RuntimeError(f"Template {name} of {owner} is not the simulator's.")
+                raise RuntimeError(f"Template {name} of {owner} is not that of one process.")
 
 
-def rehearse(federation: LocalFederation, job: Path) -> None:
+def rehearse(federation: LocalFederation, jobs: list[Path]) -> None:
     print(f"Provisioning in {federation.folder}")
-    cohorts = set_up(federation)
+    cohorts, downloads = set_up(federation), []
     print("Starting the server and three sites")
     with federation.running():
-        job_id = federation.submit(job)
-        print(f"Submitted {job} as {job_id}")
-        if not federation.wait(job_id):
-            raise RuntimeError(f"The job failed. See the logs in {federation.folder}.")
-        download = federation.download(job_id)
-    print("Stopped the federation; running the simulator to compare")
-    settings = augfedcbt.load_result(download).settings
-    expected = augfedcbt.simulate(cohorts, federation.folder / "simulated", **settings)
-    verify(federation, download, expected)
-    print("Verified: the download and every site's copy hold the simulator's templates.")
-    print(f"Report: {augfedcbt.write_report(download)}")
+        for job in jobs:
+            job_id = federation.submit(job)
+            print(f"Submitted {job} as {job_id}")
+            if not federation.wait(job_id):
+                raise RuntimeError(f"The job failed. See the logs in {federation.folder}.")
+            downloads.append(federation.download(job_id))
+    print("Stopped the federation; running each study in one process to compare")
+    for download in downloads:
+        verify(
+            federation, download, augfedcbt.run(cohorts, **augfedcbt.load_result(download).settings)
+        )
+        print("Verified: the download and every site's copy hold the same templates.")
+        print(f"Report: {augfedcbt.write_report(download)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--job", type=Path, default=HERE.parent / "jobs" / "augfedcbt")
+    parser.add_argument("--job", type=Path, action="append", help="of a template; repeatable")
     parser.add_argument("--out", type=Path, default=Path("rehearsal"), help="gets a new folder")
     parser.add_argument("--poc", action="store_true", help="use `nvflare poc`")
     arguments = parser.parse_args()
@@ -74,7 +83,7 @@ def main() -> None:
     # Matplotlib would keep its font list in the user's home.
     os.environ["MPLCONFIGDIR"] = str(folder.resolve() / "matplotlib")
     try:
-        rehearse(LocalFederation(folder, arguments.poc), arguments.job)
+        rehearse(LocalFederation(folder, arguments.poc), arguments.job or JOBS)
     except KeyboardInterrupt:
         sys.exit("Interrupted. Everything that was started has been stopped.")
     except (RuntimeError, augfedcbt.AugFedCBTError) as error:

@@ -3,7 +3,9 @@
 import os
 import resource
 import signal
+import sys
 import time
+import uuid
 from collections import Counter
 from pathlib import Path
 
@@ -17,7 +19,8 @@ from nvflare.fuel.utils import fobs
 class Faults(Filter):
     """`plan` maps "WHO TASK N", for the Nth such task at a site or the server, to a fault.
 
-    With a folder under "tap", it also keeps every message that a site sends.
+    With a folder under "tap", it also keeps every message from a site, and beside that folder
+    the names of the modules that are loaded.
     """
 
     def __init__(self, plan: dict):
@@ -29,9 +32,9 @@ class Faults(Filter):
         at_site = fl_ctx.get_prop(FLContextKey.TASK_RESULT) is not None
         self.seen[task] += 1
         if "tap" in self.plan and at_site:
-            Path(self.plan["tap"], f"{who} {task} {self.seen[task]}").write_bytes(
-                fobs.dumps(shareable)
-            )
+            name = f"{who} {task} {uuid.uuid4().hex}"
+            Path(self.plan["tap"], name).write_bytes(fobs.dumps(shareable))
+            Path(self.plan["tap"]).with_name(f"{who} modules").write_text(" ".join(sys.modules))
         fault = self.plan.get(f"{who if at_site else 'server'} {task} {self.seen[task]}")
         dxo = from_shareable(shareable)
         if fault == "nan":

@@ -8,9 +8,13 @@ from pathlib import Path
 
 from builders import QUICK, saved
 from command import BIN
+from nvflare.apis.utils.decomposers import flare_decomposers
+from nvflare.fuel.utils import fobs
 
 import augfedcbt
-from augfedcbt.federation.messages import Task
+from augfedcbt.catalog import stored_study
+from augfedcbt.flare import wire
+from augfedcbt.flare.job import job_settings
 
 ROOT = Path(__file__).parents[1]
 FAULTS = Path(__file__).with_name("faults.py")
@@ -39,12 +43,23 @@ def simulate(job, workspace, sites, threads=None):
 def faulty_job(job, plan, **settings):
     """A job whose filter causes faults. `plan` is as in faults.py."""
     augfedcbt.write_job(job, **QUICK | settings)
-    (job / "app" / "custom").mkdir()
-    shutil.copy(FAULTS, job / "app" / "custom")
-    for side, chain in {"client": "task_result_filters", "server": "task_data_filters"}.items():
-        path = job / "app" / "config" / f"config_fed_{side}.json"
-        filters = [
-            {"tasks": list(Task), "filters": [{"path": "faults.Faults", "args": {"plan": plan}}]}
-        ]
-        path.write_text(json.dumps(json.loads(path.read_text()) | {chain: filters}))
+    add_faults(job / "app", "client", "task_result_filters", plan)
+    add_faults(job / "app", "server", "task_data_filters", plan)
     return job
+
+
+def add_faults(app, side, chain, plan):
+    (app / "custom").mkdir(exist_ok=True)
+    shutil.copy(FAULTS, app / "custom")
+    path = app / "config" / f"config_fed_{side}.json"
+    config = json.loads(path.read_text())
+    study = stored_study(job_settings(app.parent))
+    tasks = sorted({"halt", "masks", "score", *(step.task for step in study.steps)})
+    filters = [{"tasks": tasks, "filters": [{"path": "faults.Faults", "args": {"plan": plan}}]}]
+    path.write_text(json.dumps(config | {chain: filters}))
+
+
+def tapped(folder, pattern="*"):
+    """The messages that a job's tap kept."""
+    flare_decomposers.register()
+    return [wire.decode(fobs.loads(path.read_bytes())) for path in folder.glob(pattern)]

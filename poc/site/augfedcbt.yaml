@@ -5,7 +5,9 @@ cohorts:
   autism-rh: ../cohorts/autism-rh.npz
 policy:
   min_subjects: 10
-  # Without mean_networks and median_sums, this site refuses augfedcbt-plus and fedmedian.
+  # With only these kinds, the site refuses augfedcbt-plus, fedmedian, contrasts and norms.
   allow: [statistics, weights, template, baseline, metrics, scores]
+  require: secure
+  refuse_differencing: true
 threads: 4
 runs_dir: ../augfedcbt_runs

@@ -2,31 +2,47 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from augfedcbt.federation.combining import FedAvg
-from augfedcbt.federation.rounds import Round
+from builders import small_sites
+from consortium import Consortium
 from nvflare.apis.dxo import DataKind, from_shareable
 from nvflare.apis.fl_constant import ReservedKey
 from nvflare.apis.fl_context import FLContext
 
 from augfedcbt import RunError
-from augfedcbt.federation.settings import Settings
+from augfedcbt.catalog import plan_study
+from augfedcbt.federation.agreement import Counts, SiteRecord
+from augfedcbt.federation.checkpoint import Checkpoint
+from augfedcbt.federation.server.coordinator import Server
+from augfedcbt.federation.server.poll import Transport
 from augfedcbt.flare import wire
 from augfedcbt.flare.aggregator import RoundAggregator
+from augfedcbt.stages.training import TrainingState
 
 COUNTS = {"A": 10, "B": 30, "C": 60}
 
 
-def aggregate(updates, counts=COUNTS):
-    aggregator = RoundAggregator()
-    aggregator.round = Round(0, {"w": np.array([1.0, 2.0])}, FedAvg(Settings(), COUNTS, {}), 2)
+def aggregate(updates):
+    study, transport = plan_study({"method": "fedcbt"}), Transport()
+    sites = {
+        n: SiteRecord(subjects=Counts(train=c, validation=0, test=0)) for n, c in COUNTS.items()
+    }
+    state, transport.reached = (
+        Checkpoint(settings=study.values, sites=sites, invited=list(sites)),
+        list(sites),
+    )
+    server, aggregator = Server(state, study.settings, transport, None), RoundAggregator()
+    aggregator.round = study.stages[2].open_round(
+        server, TrainingState(model={"w": np.array([1.0, 2])})
+    )
+    next(aggregator.round.poll.calls())
     for site, values in updates.items():
-        reply = wire.encode(
-            {"weights": {"w": np.array(values)}, "statistics": {"subjects": counts[site]}}
-        )
+        reply = wire.encode({"weights": {"w": np.array(values)}})
         assert from_shareable(reply).data_kind == DataKind.WEIGHT_DIFF
         reply.set_peer_props({ReservedKey.IDENTITY_NAME: site})
         aggregator.accept(reply, FLContext())
-    return from_shareable(aggregator.aggregate(FLContext())).data["w"], aggregator.round.failures
+    return from_shareable(aggregator.aggregate(FLContext())).data[
+        "w"
+    ], aggregator.round.poll.failures
 
 
 def test_unequal_sites_by_hand():
@@ -42,19 +58,11 @@ def test_the_order_of_arrival_changes_no_bit():
 
 
 @pytest.mark.parametrize(
-    ("values", "count", "reason"),
-    [
-        ([np.nan, 0], 60, "NaN"),
-        ([np.inf, 0], 60, "infinite"),
-        ([1.0], 60, "shape"),
-        ([1.0, 1], -60, "sample count"),
-        ([1.0, 1], 6000, "sample count"),
-    ],
+    ("values", "reason"),
+    [([np.nan, 0], "NaN"), ([np.inf, 0], "infinite"), ([1.0], "shape"), ([1, 1], "floats")],
 )
-def test_a_bad_update_is_rejected_and_the_rest_renormalised(values, count, reason):
-    weights, failures = aggregate(
-        {"A": [4.0, 0], "B": [0, 4.0], "C": values}, COUNTS | {"C": count}
-    )
+def test_a_bad_update_is_rejected_and_the_rest_renormalised(values, reason):
+    weights, failures = aggregate({"A": [4.0, 0], "B": [0, 4.0], "C": values})
     np.testing.assert_allclose(weights, [1 + 1, 2 + 3])
     assert reason in failures["C"]
 
@@ -62,3 +70,14 @@ def test_a_bad_update_is_rejected_and_the_rest_renormalised(values, count, reaso
 def test_too_few_updates_fail_the_round():
     with pytest.raises(RunError, match=r"Only 1 site.*B: .*NaN"):
         aggregate({"A": [4.0, 0], "B": [np.nan, 0]})
+
+
+@pytest.mark.parametrize("count", [-60, 10**9, 1.5])
+def test_an_impossible_sample_count_stops_the_run(count):
+    def between(request, replies):
+        replies["C"]["subjects"]["train"] = count
+
+    with pytest.raises(
+        RunError, match=r"C: 'subjects.train' in its reply is missing or impossible"
+    ):
+        Consortium(small_sites(), between=between).study()

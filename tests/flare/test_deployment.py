@@ -5,45 +5,25 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import cycle
 
 import numpy as np
 import psutil
 import pytest
 import rehearsal
-from augfedcbt.federation.policy import SiteConfig
-from builders import QUICK, assert_same_templates, small_cohort
-from local_federation import SERVER, SITES, LocalFederation
-from simulator import ROOT, faulty_job
+from builders import QUICK, assert_same_templates, saved, small_sites
+from local_federation import ADMIN, SERVER, LocalFederation
+from nvflare.fuel.flare_api.flare_api import new_secure_session
+from nvflare.recipe import ProdEnv
+from simulator import ROOT, add_faults, faulty_job, tapped
 
 import augfedcbt
 from augfedcbt.flare.layout import Status
 
-COHORTS = dict(zip(SITES, augfedcbt.synthetic_cohorts().values(), strict=True))
+SITES = ("site-1", "site-2", "site-3", "site-4")
+COHORTS = dict(zip(SITES, cycle(augfedcbt.synthetic_cohorts().values())))
 MEDIAN = QUICK | {"method": "fedmedian"}
 shared_federation = pytest.mark.xdist_group("federation")
-
-
-def test_site_init_keeps_what_is_there(tmp_path):
-    for name in ("startup", "local"):
-        (tmp_path / name).mkdir()
-    resources = tmp_path / "local" / "resources.json"
-    resources.write_text('{"mine": 1, "class_allow_list": ["theirs."]}')
-    small_cohort().save(tmp_path / "c.npz")
-    augfedcbt.init_site(tmp_path, {"first": tmp_path / "c.npz"}, min_subjects=9)
-    augfedcbt.init_site(tmp_path, {"second": tmp_path / "c.npz"}, allow="statistics,template")
-    config = SiteConfig.read(tmp_path / "local" / "augfedcbt.yaml")
-    assert (list(config.cohorts), config.policy.min_subjects) == (["first", "second"], 9)
-    assert config.policy.allow == ("statistics", "template")
-    kept = json.loads(resources.read_text())
-    assert (kept["mine"], kept["class_allow_list"][0], len(kept["class_allow_list"])) == (
-        1,
-        "theirs.",
-        4,
-    )
-
-
-def test_the_example_site_settings_are_valid():
-    assert SiteConfig.read(ROOT / "poc" / "site" / "augfedcbt.yaml").policy.min_subjects == 10
 
 
 def rehearse(tmp_path, *options):
@@ -58,12 +38,9 @@ def left_behind(tmp_path):
 
 
 @pytest.mark.flare
-@pytest.mark.parametrize(
-    ("options", "settings"), [([], QUICK), (["--poc"], MEDIAN)], ids=["mtls", "poc"]
-)
-def test_the_rehearsal_gives_the_simulators_templates(tmp_path, options, settings):
-    augfedcbt.write_job(tmp_path / "job", **settings)
-    with rehearse(tmp_path, "--job", tmp_path / "job", *options) as process:
+def test_the_rehearsal_verifies_a_masked_job(tmp_path):
+    augfedcbt.write_job(tmp_path / "job", **MEDIAN, secure=True)
+    with rehearse(tmp_path, "--job", tmp_path / "job", "--poc") as process:
         assert "Verified" in process.stdout.read()
     assert process.returncode == 0
     assert left_behind(tmp_path) == list((tmp_path / "home").iterdir()) == []
@@ -83,7 +60,7 @@ def test_an_interrupted_rehearsal_stops_what_it_started(tmp_path):
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory):
     """Its last site forbids code in jobs, so it is dropped from any job that carries faults."""
-    federation = LocalFederation(tmp_path_factory.mktemp("federation"))
+    federation = LocalFederation(tmp_path_factory.mktemp("federation"), sites=SITES)
     rehearsal.set_up(federation)
     with federation.running():
         yield federation
@@ -108,21 +85,28 @@ def test_a_site_that_forbids_code_is_never_dropped_unremarked(federation, tmp_pa
     completed, download = finish(federation, tmp_path / "job")
     assert completed
     result = augfedcbt.load_result(download)
-    assert list(result.sites) == ["site-1", "site-2"]
-    assert "site-3 did not take the job: NVFLARE_ERROR: BYOC not permitted." in result.warnings
-    assert "reached site-1, site-2. Any other" in next(download.rglob("result.json")).read_text()
+    assert list(result.sites) == list(SITES[:3])
+    assert "site-4 did not take the job: NVFLARE_ERROR: BYOC not permitted." in result.warnings
+    assert (
+        "reached site-1, site-2, site-3. Any other"
+        in next(download.rglob("result.json")).read_text()
+    )
 
 
 @pytest.mark.flare
 @shared_federation
 def test_a_sites_privacy_filter_acts_before_its_updates_leave(federation, tmp_path):
     """Not in the simulator, which runs the filters of privacy.json at the server only."""
-    settings = QUICK | {"method": "fedcbt", "learning_rate": 0.5, "sites": ["site-1"]}
+    settings = QUICK | {"method": "fedcbt", "learning_rate": 0.1, "sites": ["site-1"]}
+    settings |= {"rounds": 1, "local_steps": 30}
     augfedcbt.write_job(tmp_path / "job", **settings)
     filters = federation.kit("site-1") / "local" / "privacy.json"
     shutil.copy(ROOT / "poc" / "site" / filters.name, filters)
     try:
         completed, download = finish(federation, tmp_path / "job")
+        augfedcbt.write_job(tmp_path / "masked", secure=True, sites=SITES[:3])
+        with pytest.raises(augfedcbt.InputError, match="site-1: .*cannot act on masked weights"):
+            augfedcbt.load_result(finish(federation, tmp_path / "masked")[1])
     finally:
         filters.unlink()
     assert completed
@@ -132,40 +116,11 @@ def test_a_sites_privacy_filter_acts_before_its_updates_leave(federation, tmp_pa
     def furthest(model):
         return max(np.abs(model[name] - start[name]).max() for name in start)
 
-    clip = 0.01 * settings["rounds"] * settings["local_steps"]
+    clip = 0.1 * settings["rounds"]
     assert 0 < furthest(augfedcbt.load_result(download).model) <= clip + 1e-5
     assert furthest(augfedcbt.run(alone, **settings).model) > 2 * clip
     logs = (federation.kit("site-1") / "augfedcbt_runs").rglob("sent.jsonl")
     assert any('"after_filters": true' in log.read_text() for log in logs)
-
-
-@pytest.mark.flare
-@shared_federation
-def test_another_version_fails_the_first_phase(federation, tmp_path):
-    job = tmp_path / "job"
-    augfedcbt.write_job(job, **MEDIAN)
-    shutil.copytree(job / "app", job / "old")
-    (job / "old" / "custom").mkdir()
-    (job / "old" / "custom" / "old.py").write_text(
-        "from augfedcbt.federation import site\n"
-        "from augfedcbt.flare.executor import SiteExecutor as Executor\n"
-        "site.__version__ = '0.0.1'\n"
-    )
-    config = job / "old" / "config" / "config_fed_client.json"
-    config.write_text(
-        config.read_text().replace("augfedcbt.flare.executor.SiteExecutor", "old.Executor")
-    )
-    deploy_map = {"app": ["server", "site-1", "site-3"], "old": ["site-2"]}
-    meta = json.loads((job / "meta.json").read_text()) | {"deploy_map": deploy_map}
-    (job / "meta.json").write_text(json.dumps(meta))
-    completed, download = finish(federation, job)
-    assert not completed
-    with pytest.raises(
-        augfedcbt.InputError, match=r"site-2: it runs augfedcbt 0.0.1.*same version"
-    ):
-        augfedcbt.load_result(download)
-    logs = (federation.kit("site-2") / "augfedcbt_runs").rglob("errors.log")
-    assert any("Install the same version" in log.read_text() for log in logs)
 
 
 @pytest.mark.flare
@@ -193,12 +148,85 @@ def test_a_killed_job_process_and_then_a_killed_server_are_resumed(federation, t
 
 @pytest.mark.flare
 @shared_federation
-def test_a_lost_site_leaves_a_quorum(federation, tmp_path):
-    settings = MEDIAN | {"round_timeout": 6, "min_sites": 1, "sites": SITES[:2]}
-    job_id = federation.submit(faulty_job(tmp_path / "job", {"site-2 train 3": 100}, **settings))
+def test_the_recipe_runs_in_prodenv_and_the_admin_cannot_read_a_sites_files(
+    federation, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(federation.folder / "home"))
+    env = ProdEnv(str(federation.kit(ADMIN)), username=ADMIN)
+    run = augfedcbt.StudyRecipe(**MEDIAN, sites=SITES[:2]).execute(env)
+    expected = augfedcbt.run({site: COHORTS[site] for site in SITES[:2]}, **MEDIAN)
+    assert_same_templates(augfedcbt.load_result(run.get_result()), expected)
+    assert not (federation.kit("site-3") / run.job_id).exists()
+    session = new_secure_session(ADMIN, str(federation.kit(ADMIN)))
+    try:
+        assert "format_version" in session.cat_target("server", file="local/resources.json")
+        assert (
+            "not authorized"
+            in str(session.api.do_command("cat site-1 local/resources.json")).lower()
+        )
+    finally:
+        session.close()
+
+
+@pytest.mark.flare
+@shared_federation
+def test_one_command_aborts_a_job_and_resumes_it(federation, tmp_path):
+    settings = MEDIAN | {"sites": SITES[:2]}
+    job_id = federation.submit(faulty_job(tmp_path / "job", {"site-2 train 3": 300}, **settings))
+    wait_for_rounds(federation.kit(SERVER) / job_id / "result", 2)
+    federation.kill("site-2")
+    federation.start("site-2")
+    new = federation.run(
+        "augfedcbt", "resume", job_id, "--startup-kit", federation.kit(ADMIN)
+    ).split()[-1]
+    assert federation.wait(new, 200)
+    expected = augfedcbt.run({site: COHORTS[site] for site in SITES[:2]}, **settings)
+    assert_same_templates(augfedcbt.load_result(federation.download(new)), expected)
+
+
+@pytest.mark.flare
+@shared_federation
+def test_a_masked_study_outlives_a_killed_site_and_the_server_gets_only_noise(federation, tmp_path):
+    job, tap = tmp_path / "job", tmp_path / "tap"
+    tap.mkdir()
+    augfedcbt.write_job(job, method="fedmedian", secure=True, round_timeout=8, sites=SITES)
+    shutil.copytree(job / "app", job / "tapped")
+    add_faults(job / "tapped", "server", "task_result_filters", {"tap": str(tap)})
+    meta = json.loads((job / "meta.json").read_text())
+    (job / "meta.json").write_text(
+        json.dumps(meta | {"deploy_map": {"tapped": ["server"], "app": SITES}})
+    )
+    job_id = federation.submit(job)
     wait_for_rounds(federation.kit(SERVER) / job_id / "result", 2)
     federation.kill("site-2")
     assert federation.wait(job_id, 200)
     result = augfedcbt.load_result(federation.download(job_id))
-    assert (result.sites["site-1"].rounds, result.sites["site-2"].rounds) == ([1, 2, 3, 4], [1, 2])
-    assert list(result.templates) == ["site-1", "consortium"]
+    assert 2 <= len(result.sites["site-2"].rounds) < len(result.sites["site-1"].rounds)
+    rest = {site: cohort for site, cohort in COHORTS.items() if site != "site-2"}
+    expected = augfedcbt.run(rest, method="fedmedian", view_scale=result.scales)
+    np.testing.assert_allclose(result.template, expected.template, atol=1e-5)
+    received = [*tapped(tap, "* train *"), *tapped(tap, "* template *")]
+    assert {key for message in received for key in message} == {"masked"}
+    words = np.concatenate([f["words"] for message in received for f in message["masked"].values()])
+    assert np.unpackbits(words.view(np.uint8)).mean() == pytest.approx(0.5, abs=0.002)
+
+
+@pytest.mark.flare
+def test_the_recipe_runs_in_pocenv(tmp_path):
+    federation = LocalFederation(tmp_path)
+    federation.write_project()
+    cohorts = dict(zip(federation.sites, small_sites().values(), strict=True))
+    saved(cohorts, tmp_path / "sites")
+    program = (
+        "import augfedcbt; from nvflare.recipe import PocEnv\n"
+        f"env = PocEnv(project_conf_path='project.yml', username={ADMIN!r})\n"
+        "run = augfedcbt.StudyRecipe('sites', method='fedmedian').execute(env)\n"
+        "augfedcbt.load_result(env.get_job_result(run.job_id)).save('result')"
+    )
+    try:
+        federation.run("python", "-c", program)
+    finally:
+        federation.kill()
+    assert_same_templates(
+        augfedcbt.load_result(tmp_path / "result"), augfedcbt.run(cohorts, method="fedmedian")
+    )

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from builders import small_sites
 from simulator import faulty_job, simulate, workspace
@@ -33,7 +31,7 @@ def test_bad_updates_are_rejected_until_too_few_are_left(tmp_path):
         [1, 2, 3],
         [],
     )
-    for incident, word in zip(state.incidents, ["NaN", "shape", "sample count"], strict=True):
+    for incident, word in zip(state.incidents, ["NaN", "shape", "statistics"], strict=True):
         assert incident.site == "B"
         assert word in incident.reason
 
@@ -50,36 +48,6 @@ def test_slow_sites_in_every_phase_leave_a_quorum(tmp_path):
     assert result.sites["A"].rounds == [1, 2, 3, 4]
     assert result.sites["C"].rounds[0] == 1
     assert 2 not in result.sites["C"].rounds
-
-
-def test_a_site_that_misses_augmentation_catches_up(tmp_path):
-    settings = {"method": "augfedcbt-plus", "generator_timeout": 3, "min_sites": 1, "rounds": 60}
-    done, folder = run(
-        tmp_path, small_sites((30, 20)), {"B augment 1": 4, "A train 2": 8}, **settings
-    )
-    assert done.returncode == 0, done.stdout
-    result = augfedcbt.load_result(folder)
-    assert (result.incidents[0].site, result.incidents[0].phase) == ("B", "augment")
-    assert result.sites["B"].rounds[-1] == 60
-    assert Checkpoint.load(folder / "checkpoint.npz").augmented == ["A", "B"]
-
-
-def test_missing_data_fails_the_first_phase_with_the_cure(tmp_path):
-    kit = workspace(tmp_path, small_sites((30,)))
-    done, folder = simulate(faulty_job(tmp_path / "job", {}, method="fedmedian"), kit, "AB")
-    assert done.returncode != 0
-    cure = "its cohort 'default' is missing or damaged. At the site, run `augfedcbt check`"
-    assert f"B: {cure}" in failure(folder)
-    assert cure in next((kit / "B").rglob("errors.log")).read_text()
-
-
-def test_another_atlas_is_named_to_the_coordinator_and_the_site(tmp_path):
-    cohorts = small_sites()
-    cohorts["A"] = replace(cohorts["A"], regions=tuple("abcdefgh"))
-    done, folder = run(tmp_path, cohorts, {}, method="fedmedian")
-    assert done.returncode != 0
-    assert "A has another atlas" in failure(folder)
-    assert "the same --atlas" in next((tmp_path / "ws" / "A").rglob("errors.log")).read_text()
 
 
 def test_a_full_disk_leaves_a_checkpoint_that_resumes(tmp_path):

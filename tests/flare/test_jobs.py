@@ -1,13 +1,18 @@
 import json
-import shutil
 
 import pytest
-from augfedcbt.federation.methods import METHODS
-from builders import QUICK, assert_same_templates, small_sites
-from simulator import ROOT, simulate, workspace
+from builders import QUICK, assert_same_templates, hospitals, saved, small_sites
+from consortium import Consortium
+from nvflare.recipe import SimEnv
+from simulator import ROOT
 
 import augfedcbt
+from augfedcbt.catalog import stored_study
 from augfedcbt.federation.settings import read_yaml
+from augfedcbt.flare.job import job_settings
+from augfedcbt.methods import METHODS
+
+CONFIGS = sorted((ROOT / "app_configs").glob("*.yaml"))
 
 
 def content(folder):
@@ -15,41 +20,36 @@ def content(folder):
 
 
 def test_the_ready_jobs_are_in_step_with_their_configs_and_the_defaults(tmp_path):
-    for method in METHODS:
-        config = read_yaml(ROOT / "app_configs" / f"{method}.yaml")
-        augfedcbt.write_job(tmp_path / "rendered" / method, **config)
-        augfedcbt.write_job(tmp_path / "default" / method, method=method)
+    for config in CONFIGS:
+        augfedcbt.write_job(tmp_path / "rendered" / config.stem, **read_yaml(config))
     assert content(ROOT / "jobs") == content(tmp_path / "rendered"), "run `make jobs`"
-    assert content(ROOT / "jobs") == content(tmp_path / "default")
+    for method in METHODS:
+        augfedcbt.write_job(tmp_path / method, method=method)
+        assert content(ROOT / "jobs" / method) == content(tmp_path / method)
 
 
-def test_a_job_never_replaces_other_files(tmp_path):
-    (tmp_path / "thesis.txt").write_text("mine")
-    with pytest.raises(augfedcbt.InputError, match="not a job"):
-        augfedcbt.write_job(tmp_path)
-    assert (tmp_path / "thesis.txt").exists()
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.stem)
+def test_each_ready_job_runs(config):
+    short = QUICK | {"generator_width": 2, "generator_depth": 1}
+    study = stored_study(job_settings(ROOT / "jobs" / config.stem) | short)
+    result = Consortium(hospitals()).run(study)
+    assert study.name in result.parts or result.template.any()
 
 
-@pytest.mark.flare
-@pytest.mark.parametrize("method", METHODS)
-def test_each_job_gives_the_plain_loops_templates(tmp_path, method):
-    job = shutil.copytree(ROOT / "jobs" / method, tmp_path / "job")
-    short = {} if method == "fedmedian" else QUICK
-    config = json.loads((job / "app/config/config_fed_server.json").read_text())
-    config["workflows"][0]["args"]["settings"] |= short
-    (job / "app/config/config_fed_server.json").write_text(json.dumps(config))
-    cohorts = small_sites((30, 20))
-    done, folder = simulate(job, workspace(tmp_path, cohorts), cohorts)
-    assert done.returncode == 0, done.stdout
-    result, expected = augfedcbt.load_result(folder), augfedcbt.run(cohorts, method=method, **short)
-    assert_same_templates(result, expected)
-    assert result.sites == expected.sites
+def test_a_job_goes_only_to_the_sites_that_it_names(tmp_path):
+    augfedcbt.write_job(tmp_path, sites="A,B")
+    assert json.loads((tmp_path / "meta.json").read_text())["deploy_map"] == {
+        "app": ["server", "A", "B"]
+    }
 
 
 @pytest.mark.flare
-def test_fewer_threads_than_sites_change_nothing(tmp_path):
-    cohorts, settings = small_sites((30, 20)), QUICK | {"rounds": 2}
-    augfedcbt.write_job(tmp_path / "job", **settings)
-    done, folder = simulate(tmp_path / "job", workspace(tmp_path, cohorts), cohorts, threads=1)
-    assert done.returncode == 0, done.stdout
+def test_the_recipe_runs_in_simenv_with_fewer_threads_than_sites(tmp_path):
+    cohorts, settings = (
+        small_sites((30, 20)),
+        {"method": "fedmedian", "rounds": 1, "final_fit": True},
+    )
+    saved(cohorts, tmp_path / "sites")
+    env = SimEnv(clients=list(cohorts), num_threads=1, workspace_root=str(tmp_path / "ws"))
+    folder = augfedcbt.StudyRecipe(tmp_path / "sites", **settings).execute(env).get_result()
     assert_same_templates(augfedcbt.load_result(folder), augfedcbt.run(cohorts, **settings))

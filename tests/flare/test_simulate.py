@@ -43,7 +43,6 @@ def test_a_killed_simulation_resumes_to_the_same_templates(tmp_path):
     assert board.Tags()["images"] == ["template"]
 
 
-@pytest.mark.flare
 def test_a_run_that_trains_nothing_fails_and_keeps_the_earlier_result(tmp_path):
     earlier = augfedcbt.run(small_sites(), method="fedmedian")
     earlier.save(tmp_path / "run")
@@ -59,6 +58,7 @@ def test_a_run_that_trains_nothing_fails_and_keeps_the_earlier_result(tmp_path):
     [
         ({"A": small_cohort(), "B": small_cohort(4)}, "B cannot take part: it has fewer"),
         ({"A": small_cohort(), "B": small_cohort(n_views=2)}, "B has other views"),
+        ({"A": small_cohort(), "B": small_cohort(n_regions=9)}, "has another atlas.*--atlas"),
         ({"A": small_cohort(), "other/a": small_cohort()}, "both be the site a"),
         ({"server": small_cohort()}, "reserved"),
     ],

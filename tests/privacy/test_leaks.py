@@ -4,10 +4,10 @@ import json
 import pickle
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from builders import QUICK, hospitals, with_measures
+from builders import QUICK, hospitals
 from consortium import Consortium
+from planted import NOTE, found, planted
 
 import augfedcbt
 from augfedcbt.catalog import plan_study
@@ -15,8 +15,6 @@ from augfedcbt.federation.messages import Kind
 from augfedcbt.methods import METHODS
 from augfedcbt.sheet import study_sheet
 
-IDENTIFIER, NOTE, RARE = "PLANTED-Q7X", "PLANTED-NOTE", "PLANTED-LEVEL"
-MEASURE, AGE = 2.7182817, 17.654321
 MODEL = {"covariates": "age,sex"}
 STUDIES = {name: QUICK | {"method": name} for name in METHODS} | {
     "harmonized": MODEL | {"method": "fedmedian", "harmonize": True},
@@ -25,30 +23,6 @@ STUDIES = {name: QUICK | {"method": name} for name in METHODS} | {
     "masked": MODEL | {"analysis": "norms", "secure": True},
     "private": {"method": "fedmedian", "secure": True, "epsilon": 1},
 }
-
-
-def planted(cohort):
-    measures, covariates = (
-        cohort.measures.copy(),
-        {k: list(v) for k, v in cohort.covariates.items()},
-    )
-    measures[:5, :2] = [[MEASURE], [0.5]]
-    covariates["age"][1], covariates["sex"][7] = AGE, RARE
-    return replace(
-        with_measures(measures, covariates | {"notes": [NOTE] * len(cohort)}, IDENTIFIER),
-        people=[f"{IDENTIFIER}-person-{number}" for number in range(len(cohort))],
-    )
-
-
-def found(content, scales):
-    edge = np.float32(MEASURE - 0.5)
-    needles = [
-        text.encode(code) for text in (IDENTIFIER, NOTE, RARE) for code in ("utf-8", "utf-32-le")
-    ]
-    for value in (MEASURE, AGE, edge, *edge / np.float32(scales)):
-        double = np.float64(value).tobytes()
-        needles += [np.float32(value).tobytes(), double, double[::-1], b"%.6f" % value]
-    return [needle for needle in needles if needle in content]
 
 
 @pytest.mark.parametrize("name", STUDIES)

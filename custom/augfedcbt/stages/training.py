@@ -154,12 +154,13 @@ class Training(Stage):
             ):
                 self._have_augmented(server, state)
             server.show(self.title)
-            state.model = server.transport.run_round(self._open_round(server, state))
+            state.model = server.transport.run_round(self.open_round(server, state))
             server.state.rounds_done += 1
             server.keep(self.name, state)
         server.show(self.title)
 
-    def _open_round(self, server: Server, state: TrainingState) -> Round:
+    def open_round(self, server: Server, state: TrainingState) -> Round:
+        """The next round, ready for a transport to run."""
         index, sites, mean = server.state.rounds_done, server.sites, self.method.consortium_mean
         progress = state.progress(server, with_mean=bool(mean and mean.every_round))
         request = RoundRequest(**dict(progress), index=index)

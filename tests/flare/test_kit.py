@@ -1,0 +1,83 @@
+import json
+import subprocess
+
+import pytest
+from builders import small_cohort
+from command import BIN
+from command import augfedcbt as command
+from local_federation import LocalFederation
+from simulator import ROOT
+
+import augfedcbt
+from augfedcbt.federation.site.policy import SiteConfig
+from augfedcbt.flare.job import COMPONENTS
+from augfedcbt.flare.kit import container_obstacle
+
+
+def test_site_init_keeps_what_is_there(tmp_path):
+    for name in ("startup", "local"):
+        (tmp_path / name).mkdir()
+    resources = tmp_path / "local" / "resources.json"
+    resources.write_text('{"mine": 1, "class_allow_list": ["theirs."]}')
+    small_cohort().save(tmp_path / "c.npz")
+    augfedcbt.init_site(tmp_path, {"first": tmp_path / "c.npz"}, min_subjects=9)
+    augfedcbt.init_site(tmp_path, {"second": tmp_path / "c.npz"}, allow="statistics,template")
+    config = SiteConfig.read(tmp_path / "local" / "augfedcbt.yaml")
+    assert (list(config.cohorts), config.policy.min_subjects) == (["first", "second"], 9)
+    assert config.policy.allow == ("statistics", "template")
+    kept = json.loads(resources.read_text())
+    assert (kept["mine"], kept["class_allow_list"][0], len(kept["class_allow_list"])) == (
+        1,
+        "theirs.",
+        4,
+    )
+
+
+def test_the_example_site_settings_are_valid():
+    assert SiteConfig.read(ROOT / "poc" / "site" / "augfedcbt.yaml").policy.min_subjects == 10
+
+
+@pytest.fixture(scope="module")
+def kits(tmp_path_factory):
+    federation = LocalFederation(tmp_path_factory.mktemp("kits"))
+    federation.provision()
+    return federation.kit
+
+
+@pytest.mark.xdist_group("kits")
+def test_site_init_closes_the_shell_and_warns_of_code_until_it_is_forbidden(kits):
+    printed = command("site", "init", kits("site-1")).stdout
+    assert ("may carry code" in printed, "read this site's logs" in printed) == (True, False)
+    assert "Warning" not in command("site", "init", kits("site-1"), "--forbid-code").stdout
+    written = json.loads((kits("site-1") / "local" / "authorization.json").read_text())
+    assert written == json.loads((ROOT / "poc" / "site" / "authorization.json").read_text())
+    roles = written["permissions"]
+    assert (roles["lead"]["submit_job"], roles["org_admin"]["operate"]) == ("any", "o:site")
+
+
+@pytest.mark.xdist_group("kits")
+def test_a_sites_own_open_policy_is_kept_with_a_warning(kits):
+    own, text = kits("site-2") / "local" / "authorization.json", '{"permissions": {"lead": "any"}}'
+    own.write_text(text)
+    assert "lets lead read this site's logs" in command("site", "init", kits("site-2")).stdout
+    with pytest.raises(augfedcbt.InputError, match="is the site's own"):
+        augfedcbt.init_site(kits("site-2"), forbid_code=True)
+    assert own.read_text() == text
+
+
+@pytest.mark.xdist_group("kits")
+def test_deploy_prepare_keeps_our_settings_and_needs_a_lasting_folder(kits, tmp_path):
+    augfedcbt.init_site(kits("site-3"))
+    (tmp_path / "docker.yaml").write_text("runtime: docker\nparent: {docker_image: image}")
+    options = ["--output", tmp_path / "kit", "--config", tmp_path / "docker.yaml"]
+    subprocess.run([BIN / "nvflare", "deploy", "prepare", kits("site-3"), *options], check=True)
+    local = tmp_path / "kit" / "local"
+    resources = json.loads((local / "resources.json.default").read_text())
+    assert not (local / "resources.json").exists()
+    assert resources["allow_log_streaming"] is False
+    assert set(COMPONENTS.values()) <= set(resources["class_allow_list"])
+    assert "temporary workspace" in container_obstacle(
+        local, SiteConfig.read(local / "augfedcbt.yaml")
+    )
+    lasting = augfedcbt.init_site(tmp_path / "kit", runs_dir=tmp_path / "lasting")
+    assert container_obstacle(local, lasting) is None
