@@ -18,7 +18,7 @@ import psutil
 import augfedcbt
 
 COMMAND = Path(sys.executable).with_name("augfedcbt")
-SHORT = ["--set=rounds=12", "--set=local_steps=8", "--set=generator_steps=40"]
+SHORT = ["--set=rounds=12", "--set=local_steps=8"]
 SHORT += ["--set=round_timeout=40", "--set=start_timeout=40", "--set=generator_timeout=40"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 

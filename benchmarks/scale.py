@@ -30,7 +30,7 @@ def alone(*case):
 
 
 def many_subjects():
-    _, floor = alone(10, 35, 6, {"rounds": 2, "generator_steps": 2})
+    _, floor = alone(10, 35, 6, {"rounds": 2})
     (few, few_gb), (many, many_gb) = (alone(count, 35, 6, {}) for count in (300, 3000))
     growth = (many_gb - floor) / (few_gb - floor)
     print(f"300 subjects: {few:.1f} s, {few_gb:.2f} GB. 3000: {many:.1f} s, {many_gb:.2f} GB")

@@ -6,9 +6,8 @@ import numpy as np
 
 from augfedcbt.data.cohort import Cohort, morphological_networks
 
-QUICK = {"rounds": 4, "local_steps": 2, "generator_steps": 3, "widths": [6, 4, 3]}
-QUICK_OPTIONS = ["--set=rounds=4", "--set=local_steps=2", "--set=generator_steps=3"]
-QUICK_OPTIONS += ["--set=widths=6,4,3"]
+QUICK = {"rounds": 4, "local_steps": 2, "widths": [6, 4, 3]}
+QUICK_OPTIONS = ["--set=rounds=4", "--set=local_steps=2", "--set=widths=6,4,3"]
 
 
 def random_networks(n_subjects, n_regions=8, n_views=6, seed=0):

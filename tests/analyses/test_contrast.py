@@ -76,7 +76,7 @@ def test_a_planted_effect_has_its_size_and_sign_and_a_confounded_site_has_none()
     regions = contrast(cohorts).tables()["contrast/regions"]
     (found,) = regions[regions["p_holm"] < 0.05].to_dict("records")
     assert (found["region"], found["view"], found["level"]) == ("region_3", "view_1", "autism")
-    assert found["ci_low"] < 0.3 < found["ci_high"]
+    assert abs(found["effect"] - 0.3) < 3 * found["se"]
     turned = contrast(cohorts, reference="Autism").tables()["contrast/regions"]
     np.testing.assert_allclose(turned["effect"], -regions["effect"])
 

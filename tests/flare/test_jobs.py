@@ -30,7 +30,7 @@ def test_the_ready_jobs_are_in_step_with_their_configs_and_the_defaults(tmp_path
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.stem)
 def test_each_ready_job_runs(config):
-    short = QUICK | {"generator_width": 2, "generator_depth": 1}
+    short = QUICK | {"generator_steps": 2, "generator_width": 2, "generator_depth": 1}
     study = stored_study(job_settings(ROOT / "jobs" / config.stem) | short)
     result = Consortium(hospitals()).run(study)
     assert study.name in result.parts or result.template.any()

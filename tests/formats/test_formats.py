@@ -19,7 +19,7 @@ from augfedcbt.flare.job import job_settings
 
 FIRST = Path(__file__).with_name("1")
 # Another processor, and any change to the order of a sum, rounds differently.
-ROUNDING = {"atol": 2e-3}
+ROUNDING = {"atol": 1e-4}
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_stored_checkpoint_resumes_to_the_stored_result(stored):
     site = Consortium({"A": augfedcbt.load_cohort(stored / "cohort.npz")}, stored / "interrupted")
     resumed = site.run(stored_study(state.settings), state)
     expected = augfedcbt.load_result(stored / "result")
-    np.testing.assert_allclose(resumed.template, expected.template, **ROUNDING)
+    np.testing.assert_allclose(resumed.template, expected.template, atol=2e-3)
 
 
 def test_a_stored_experiment_opens_whole(stored):

@@ -50,14 +50,11 @@ class SealedShares(Record):
 
 
 class MaskOrder(NewDeal):
-    """Asks for a masked reply. `contributors` names, for each field, the sites that mask it."""
+    """Asks for a masked reply. `contributors` names, for each field, the members that have it."""
 
     slot: Slot
+    members: list[str]
     contributors: dict[str, list[str]]
-
-    @property
-    def members(self) -> set[str]:
-        return {site for sites in self.contributors.values() for site in sites}
 
 
 class MaskedField(Record):

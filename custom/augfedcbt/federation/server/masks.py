@@ -39,10 +39,10 @@ class Deal:
     def threshold(self) -> int:
         return protocol.threshold(len(self.keys))
 
-    def order(self, contributors: dict[str, list[str]]) -> MaskOrder:
+    def order(self, members: list[str], contributors: dict[str, list[str]]) -> MaskOrder:
         """Take the next slot for a sum with these sites in each field."""
         self.slots_used += 1
-        return MaskOrder(deal=self.name, slot=self.slots_used - 1, contributors=contributors)
+        return MaskOrder(deal=self.name, slot=self.slots_used - 1, members=members, contributors=contributors)
 
     def open(
         self, order: MaskOrder, replies: Mapping[str, Mapping[str, MaskedField]]

@@ -174,7 +174,7 @@ class MaskedSum(Sum[Reply]):
         return Total(self._value(pooled), sorted(replies), failures=failures)
 
     def _make_poll(self, request: Record) -> Poll:
-        self.order = self.deal.order(self._contributors())
+        self.order = self.deal.order(self.members, self._contributors())
 
         def read(site: str, message: Wire) -> dict[str, MaskedField]:
             fields = read_reply(_MaskedReply, message).masked

@@ -103,7 +103,7 @@ class Masker:
         """
         self._require_deal(order.deal)
         slot, roster = self.secrets.slots[order.slot], self.secrets.roster
-        if slot.order or not order.members <= set(roster):
+        if slot.order or not set(roster).issuperset(order.members):
             raise Refusal("it was asked to use a mask twice, or with a site that it has no key of.")
         slot.order, slot.label, slot.needs_all = order, label, needs_all
         self._save()
@@ -126,12 +126,12 @@ class Masker:
         """Give one share for each member, once. A lost site's own mask so stays on a late reply."""
         self._require_deal(request.deal)
         slot, survivors = self.secrets.slots[request.slot], set(request.survivors)
-        if not slot.order or slot.opened or not {self.site} <= survivors <= slot.order.members:
+        members = set(slot.order.members if slot.order else ())
+        if not slot.order or slot.opened or not {self.site} <= survivors <= members:
             raise Refusal("it was asked to open a total twice, or one that it is not in.")
-        members = slot.order.members
         needed = len(members) if slot.needs_all else protocol.threshold(len(self.secrets.roster))
         in_fields = [len(survivors & set(sites)) for sites in slot.order.contributors.values()]
-        if len(survivors) < needed or min(in_fields) < FEWEST_MASKED_SITES:
+        if len(survivors) < needed or any(count < FEWEST_MASKED_SITES for count in in_fields):
             raise Refusal("it was asked to open a total of too few sites.")
         if set(self.secrets.opened.setdefault(slot.label, sorted(survivors))) != survivors:
             raise Refusal(
