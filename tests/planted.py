@@ -14,7 +14,7 @@ def planted(cohort):
         cohort.measures.copy(),
         {k: list(v) for k, v in cohort.covariates.items()},
     )
-    measures[:5, :2] = [[MEASURE], [0.5]]
+    measures[:5, :2] = [[MEASURE], [2.25]]
     covariates["age"][1], covariates["sex"][7] = AGE, RARE
     return replace(
         with_measures(measures, covariates | {"notes": [NOTE] * len(cohort)}, IDENTIFIER),
@@ -23,7 +23,7 @@ def planted(cohort):
 
 
 def found(content, scales):
-    edge = np.float32(MEASURE - 0.5)
+    edge = np.float32(MEASURE - 2.25)
     needles = [
         text.encode(code) for text in (IDENTIFIER, NOTE, RARE) for code in ("utf-8", "utf-32-le")
     ]

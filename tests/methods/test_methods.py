@@ -7,16 +7,15 @@ from builders import QUICK, assert_same_templates, small_cohort, small_sites
 from consortium import Consortium
 
 import augfedcbt
-
 from augfedcbt.federation.server.sums import Total
 from augfedcbt.federation.settings import StudySettings
 from augfedcbt.federation.site.policy import Policy, SiteConfig
 from augfedcbt.federation.site.split import split_people
-from augfedcbt.learning.generator_options import NoiseSettings, shared_noise
 from augfedcbt.learning.combining import FedAvg, RoundContext, WeightsReply
 from augfedcbt.learning.dgn_learner import nearest_device
 from augfedcbt.learning.dgn_method import dgn_method
 from augfedcbt.learning.dgn_options import Hooks
+from augfedcbt.learning.generator_options import NoiseSettings, shared_noise
 from augfedcbt.learning.learner import TrainingData
 from augfedcbt.learning.method import MethodEntry
 from augfedcbt.methods import METHODS
@@ -128,7 +127,10 @@ def test_an_underfitted_generator_gets_a_warning():
 
 def test_noise_is_one_symmetric_matrix_of_the_asked_size():
     cbts = small_cohort(n_regions=60).networks[..., 0]
-    noise, upper = shared_noise(cbts, NoiseSettings(noise=0.2), np.random.default_rng(0)), np.triu_indices(60, 1)
+    noise, upper = (
+        shared_noise(cbts, NoiseSettings(noise=0.2), np.random.default_rng(0)),
+        np.triu_indices(60, 1),
+    )
     assert np.array_equal(noise, noise.T)
     assert not noise.diagonal().any()
     assert noise[upper].std() == pytest.approx(0.2 * cbts[:, *upper].std(), rel=0.05)

@@ -28,7 +28,9 @@ class SiteLayout(Layout):
     @property
     def outline(self) -> Outline:
         """Units are compared in a later stage."""
-        return Outline(self.regions, self.views, self.atlas, (1.0,) * len(self.views), self.edges, self.signed)
+        return Outline(
+            self.regions, self.views, self.atlas, (1.0,) * len(self.views), self.edges, self.signed
+        )
 
 
 class Rules(Record):

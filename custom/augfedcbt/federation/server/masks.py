@@ -42,7 +42,9 @@ class Deal:
     def order(self, members: list[str], contributors: dict[str, list[str]]) -> MaskOrder:
         """Take the next slot for a sum with these sites in each field."""
         self.slots_used += 1
-        return MaskOrder(deal=self.name, slot=self.slots_used - 1, members=members, contributors=contributors)
+        return MaskOrder(
+            deal=self.name, slot=self.slots_used - 1, members=members, contributors=contributors
+        )
 
     def open(
         self, order: MaskOrder, replies: Mapping[str, Mapping[str, MaskedField]]
