@@ -111,7 +111,8 @@ def test_a_users_file_is_never_overwritten(median, tmp_path):
 def test_one_template_is_not_shown_as_sites_that_agree(median):
     assert "site_templates" not in run_report(median).figures
     assert list(run_tables.hubs(median)) == ["region", "lobe", "strength"]
-    apart = median.model_copy(update={"templates": median.templates | {"B": 2 * median.template}})
+    templates = median.templates | {"B": 2 * median.template}
+    apart = median.model_copy(update={"templates": templates, "one_template": False})
     assert run_tables.hubs(apart)["sites where it is in the top fifth"][0] == 3
 
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
 from matplotlib.path import Path
-from scipy.ndimage import find_objects, gaussian_filter
+from scipy.ndimage import distance_transform_edt, find_objects, gaussian_filter
 
 from augfedcbt.report.geometry import GLASS_REACH, GLASS_VIEWS, Geometry, fsaverage
 from augfedcbt.report.style import (
@@ -42,7 +42,7 @@ class Shown:
         label: What the values are, with their unit.
         scale: A `colour_scale`. By default, from the least value to the greatest.
         ends: What the bottom and the top of the scale mean, such as "thinner in autism".
-        marked: (R,) whether each region gets a heavy outline.
+        marked: (R,) whether each region gets a heavy outline and a dot.
     """
 
     values: np.ndarray
@@ -70,20 +70,23 @@ def on_cortex(geometry: Geometry, *rows: Shown) -> Figure | None:
     if not geometry.placed.any():
         return None
     views = _views(geometry) if geometry.on_surface else []
-    height = {4: 1.12, 2: 1.6, 0: 2.1}[len(views)]
-    width = 4.5 + _BAR if len(views) == 2 else TWO_COLUMNS
-    figure = Figure((width, len(rows) * (height + _TITLE) + _CAPTIONS))
+    # Several single hemispheres go two abreast, so that they fit a page.
+    across = 2 if len(views) == 2 and len(rows) > 1 else 1
+    width = 4.5 + _BAR if len(views) == 2 and across == 1 else TWO_COLUMNS / across
+    height = (width - _BAR) * 0.36 * 2 / len(views) if views else 2.1
+    step = max(height, 1.1) + _TITLE
+    figure = Figure((across * width, -(-len(rows) // across) * step + _CAPTIONS))
     for number, row in enumerate(rows):
-        top = number * (height + _TITLE) + _TITLE
-        axes = place(figure, 0, top, width - _BAR, height)
+        left, top = number % across * width, number // across * step + _TITLE
+        axes = place(figure, left, top, width - _BAR, height)
         axes.set_axis_off()
         axes.set_title(row.title, loc="left", x=0.01, weight="bold")
-        last = number == len(rows) - 1
+        last = number >= len(rows) - across
         if views:
             _paint(axes, geometry, views, row, last)
         else:
             _dots(axes, geometry, row, last)
-        bar = place(figure, width - _BAR + 0.3, top + 0.2 * height, 0.08, 0.6 * height)
+        bar = place(figure, left + width - _BAR + 0.27, top + 0.2 * height, 0.08, 0.6 * height)
         colour_bar(bar, row.limits, row.label, row.ends)
     return figure
 
@@ -135,8 +138,12 @@ def _paint(axes: Axes, geometry: Geometry, views: list[int], row: Shown, caption
         PathCollection([outlines[region] for region in drawn], fc=fills, ec="#555555", lw=0.2)
     )
     if row.marked is not None:
-        marked = [outlines[region] for region in drawn if row.marked[region]]
-        axes.add_collection(PathCollection(marked, fc="none", ec="black", lw=1.1, zorder=3))
+        marked = [region for region in drawn if row.marked[region]]
+        heavy = [outlines[region] for region in marked]
+        axes.add_collection(PathCollection(heavy, fc="none", ec="black", lw=0.6, zorder=3))
+        # An outline alone is ambiguous for a region whose neighbours all have one.
+        x, y = _middles(geometry, marked)
+        axes.plot(x, y, "o", ms=2.4, mfc="white", mec="black", mew=0.4, zorder=4)
     extent = (left - 0.5, right - 0.5, height - 0.5, -0.5)
     _shade(axes, 6 * (shadow[:, left:right] // 16), extent)
     axes.set(xlim=extent[:2], ylim=extent[2:])
@@ -144,11 +151,28 @@ def _paint(axes: Axes, geometry: Geometry, views: list[int], row: Shown, caption
         axes.text((view + 0.5) * step, height + 4, _VIEWS[view], ha="center", va="top", color=GREY)
 
 
+def _image(geometry: Geometry) -> np.ndarray:
+    """At each pixel of the four views, its region counted from 1, or 0."""
+    seen = fsaverage()["seen"]
+    return np.where(seen < 0, 0, geometry.labels[seen] + 1)
+
+
+def _middles(geometry: Geometry, regions: Sequence[int]) -> np.ndarray:
+    """(2, n): in each view that shows more than a sliver of a region, its innermost pixel."""
+    points = []
+    for view, image in enumerate(np.hsplit(_image(geometry), len(_VIEWS))):
+        for region in np.intersect1d(regions, image - 1):
+            depth = distance_transform_edt(image == region + 1)
+            if depth.max() > 2:
+                y, x = np.unravel_index(depth.argmax(), depth.shape)
+                points.append((x + view * image.shape[1], y))
+    return np.reshape(points, (-1, 2)).T
+
+
 @lru_cache(maxsize=1)
 def _outlines(geometry: Geometry) -> dict[int, Path]:
     """The border of each region that can be seen, in the pixels of the four views."""
-    seen = fsaverage()["seen"]
-    image = np.where(seen < 0, 0, geometry.labels[seen] + 1)
+    image = _image(geometry)
     boxes = {region: box for region, box in enumerate(find_objects(image)) if box}
     return {
         region: _outline(image[box] == region + 1, _BLUR, (box[1].start, box[0].start))

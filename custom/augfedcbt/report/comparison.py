@@ -20,7 +20,7 @@ def comparison_report(
     """The report of A minus B, under these names. `geometry` has the files of another atlas."""
     a, difference = comparison.a, comparison.difference
     if name_a == name_b:
-        name_a, name_b = f"A ({name_a})", f"B ({name_b})"
+        name_a, name_b = "run A", "run B"
     places, regions = (
         locate(a.regions, a.coordinates, geometry),
         Regions(a.regions, a.region_groups),
@@ -36,7 +36,7 @@ def comparison_report(
     )
     report.section(
         "Difference",
-        f"Every difference is {name_a} (A) minus {name_b} (B), in units of the views' scale.",
+        f"Every difference is {name_a} minus {name_b}, in units of the views' scale.",
         *places.notes,
     )
     ends = (f"stronger in {name_b}", f"stronger in {name_a}")

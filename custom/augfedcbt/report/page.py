@@ -19,6 +19,7 @@ from augfedcbt.files import write_text
 from augfedcbt.outputs import replacing
 from augfedcbt.report.regions import readable
 from augfedcbt.report.style import DPI, house_style
+from augfedcbt.report.wording import view_name
 from augfedcbt.tables import write_table
 
 PAGE = "report.html"
@@ -71,10 +72,12 @@ class Report:
         self.attach(name, table)
         if len(table) > most:
             caption += f" The first {most} of {len(table):,} rows; the CSV file has all."
-        cells = table.head(most).astype(object).map(_shown).to_numpy().tolist()
-        numeric = [dtype.kind in "iuf" for dtype in table.dtypes]
+        head = table.loc[:, (table != "").any() | table.empty].head(most)
+        head = head.assign(view=head["view"].map(view_name)) if "view" in head else head
+        cells = head.astype(object).map(_shown).to_numpy().tolist()
+        numeric = [dtype.kind in "iuf" for dtype in head.dtypes]
         self.sections[-1]["items"].append(
-            {"table": name, "caption": caption, "header": list(table.columns), "rows": cells}
+            {"table": name, "caption": caption, "header": list(head.columns), "rows": cells}
             | {"numeric": numeric}
         )
 

@@ -108,5 +108,5 @@ def _deviations(report: Report, scores: NormScores, row: int, places: Geometry) 
     report.figure(
         "deviations",
         brains.on_cortex(places, *rows),
-        f"Extreme regions are outlined in black. Colours end at ±{_DARKEST:g} on everyone's page.",
+        f"Extreme regions have an outline and a dot. Colours end at ±{_DARKEST:g} for everyone.",
     )

@@ -55,7 +55,8 @@ def _plain_report(result: Result, places: Geometry) -> Report:
 
 
 def _participation(report: Report, result: Result) -> None:
-    report.section("Who took part", "" if result.incidents else "No site dropped out of any step.")
+    steady = not result.incidents and not result.copy_of_site
+    report.section("Who took part", "No site dropped out of any step." if steady else "")
     if participants := result.part(Participants):
         table = participants.tables(result)["groups"]
         report.table("participants", table, "The people in the model.")

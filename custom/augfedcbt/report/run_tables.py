@@ -1,7 +1,7 @@
 """A run's tables. The command line prints some, so this module draws nothing."""
 
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,9 @@ def scores(result: Result) -> pd.DataFrame:
 
 def cohorts(result: Result) -> pd.DataFrame:
     """Each site's people and the rounds that it trained in, as far as the study has those."""
+    if not result.templates:
+        people = {name: site.count("train") for name, site in result.sites.items()}
+        return pd.DataFrame(people.items(), columns=["site", "people"])
     trained = any(site.rounds for site in result.sites.values())
     return pd.DataFrame(
         {"site": name}
@@ -44,8 +47,12 @@ def cohorts(result: Result) -> pd.DataFrame:
 
 def own_templates(result: Result) -> dict[str, np.ndarray]:
     """The sites' templates by name, or none if all are one matrix, as a median's are."""
-    own = {name: result.templates[name] for name in result.sites if name in result.templates}
-    return {} if all(np.array_equal(a, b) for a, b in pairwise(own.values())) else own
+    own = {name: template for name, template in result.templates.items() if name != CONSORTIUM}
+    # The mean of equal templates can differ from them by rounding.
+    alike = result.one_template or all(
+        np.allclose(t, result.template, 1e-6, 0) for t in own.values()
+    )
+    return {} if alike else own
 
 
 def score_gaps(result: Result, names: Sequence[str], against: str) -> tuple[pd.DataFrame, ...]:
@@ -84,7 +91,7 @@ def hubs(result: Result) -> pd.DataFrame:
     table["strength"] = strengths(result.template)
     if result.signed:
         table["negative strength"] = strengths(-result.template)
-    if own := [strengths(template) for template in own_templates(result).values()]:
+    if len(own := [strengths(template) for template in own_templates(result).values()]) > 1:
         top = -(-len(result.regions) // 5)
         table["sites where it is in the top fifth"] = sum(s >= np.sort(s)[-top] for s in own)
     return table.sort_values("strength", ascending=False, ignore_index=True)

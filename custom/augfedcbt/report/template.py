@@ -99,19 +99,20 @@ def _templates(report: Report, result: Result, places: Geometry, regions: Region
     edges, own = _edges(result), run_tables.own_templates(result)
     report.figure("template", networks.heatmap(regions, edges), "The consortium's template.")
     if own:
-        largest = sorted(own, key=lambda site: -result.sites[site].count("train"))[:_MOST_SITES]
+        people = {name: site.count("train") for name, site in result.sites.items()}
+        largest = sorted(own, key=lambda site: -people.get(site, 0))[:_MOST_SITES]
         shown = {site: template for site, template in own.items() if site in largest}
-        which = "Each site's" if len(shown) == len(own) else f"The {len(shown)} largest sites'"
+        which = "Sites'" if len(shown) == len(own) else f"{len(shown)} of the sites'"
         report.figure(
             "site_templates",
             networks.small_maps(regions, shown, edges.label, edges.limits),
-            f"{which} own template, with the same order of regions and colours as above.",
+            f"{which} own templates, with the same order of regions and colours as above.",
         )
     elif len(result.templates) > 2:
         report.text("Every site has this same template.")
     report.attach(f"template_{CONSORTIUM}", run_tables.matrix(result.template, result.regions))
     for site in result.templates.keys() - {CONSORTIUM}:
-        if np.array_equal(result.templates[site], result.template):
+        if not own:
             report.files[f"{FILES}/template_{site}.csv"] = _copy_consortium
         else:
             table = run_tables.matrix(result.templates[site], result.regions)
@@ -163,8 +164,7 @@ def _training(report: Report, result: Result) -> None:
         report.section("Training", "This folder holds no figures on training.")
         return
     report.section("Training")
-    caption = "Each site's mean loss in a round, and its template's centeredness on its validation "
-    caption += "subjects."
+    caption = "The mean loss in each round, and the centeredness on any validation subjects."
     if result.augment_round is not None:
         caption += " In the shaded rounds, sites also train on generated subjects."
     report.figure(

@@ -49,7 +49,7 @@ def convergence(history: pd.DataFrame, augment_round: int | None) -> Figure:
     """A panel for each measure in `run_tables.history`, with a line for each site."""
     sites = dict(list(history.groupby("site", sort=False)))
     measures = [m for m in ("loss", "validation_centeredness") if history.get(m, pd.Series()).any()]
-    figure, last = Figure((TWO_COLUMNS, 2.3)), history["round"].max() + 0.5
+    figure, last = Figure((1.3 + 2.95 * len(measures), 2.3)), history["round"].max() + 0.5
     for number, measure in enumerate(measures):
         axes = place(figure, 0.55 + 2.95 * number, 0.1, 2.3, 1.8)
         curves = [own[["round", measure]].to_numpy(dtype=float) for own in sites.values()]
