@@ -7,10 +7,9 @@ from nibabel.freesurfer import write_annot
 from augfedcbt import InputError
 from augfedcbt.data.atlases import ATLASES
 from augfedcbt.report import brains, networks
-from augfedcbt.report.brains import Shown
 from augfedcbt.report.geometry import fsaverage, locate
 from augfedcbt.report.regions import Regions, readable
-from augfedcbt.report.style import colour_scale
+from augfedcbt.report.style import Shown, colour_scale
 
 BOTH = [f"{side}_{name}" for side in ("lh", "rh") for name in ATLASES["Desikan-Killiany"]]
 

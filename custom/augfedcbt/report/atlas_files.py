@@ -1,6 +1,6 @@
 """A user's own atlas: labels on fsaverage, or a table of coordinates.
 
-Most reports have none, so each reader imports its library only when it is called.
+Most reports have none, so each reader imports what it needs only when it is called.
 """
 
 import re

@@ -1,7 +1,6 @@
 """Regional values on the cortex, and edges in a glass brain."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -17,10 +16,11 @@ from augfedcbt.report.geometry import GLASS_REACH, GLASS_VIEWS, Geometry, fsaver
 from augfedcbt.report.style import (
     GREY,
     TWO_COLUMNS,
+    Shown,
     colour_bar,
-    colour_scale,
     colours,
     house_style,
+    line_widths,
     place,
 )
 
@@ -31,32 +31,6 @@ _BAR, _TITLE, _CAPTIONS = 0.95, 0.18, 0.16
 _BLUR, _MARGIN = 1.6, 6
 # The part of each glass view that a brain fills, with its cerebellum: left, right, bottom, top.
 _GLASS_WINDOWS = ((-76, 110, -100, 84), (-78, 78, -100, 84), (-78, 78, -109, 75))
-
-
-@dataclass(frozen=True)
-class Shown:
-    """Values and their key.
-
-    Attributes:
-        values: (R,) for regions, or (R, R) for edges. NaN is not drawn.
-        label: What the values are, with their unit.
-        scale: A `colour_scale`. By default, from the least value to the greatest.
-        ends: What the bottom and the top of the scale mean, such as "thinner in autism".
-        marked: (R,) whether each region gets a heavy outline and a dot.
-    """
-
-    values: np.ndarray
-    label: str
-    scale: dict[str, Any] | None = None
-    ends: Sequence[str] = ()
-    title: str = ""
-    marked: np.ndarray | None = None
-
-    @property
-    def limits(self) -> dict[str, Any]:
-        least, most = np.nanmin(self.values), np.nanmax(self.values)
-        spanning = {"vmin": least, "vmax": most} if least < most else {}
-        return self.scale or colour_scale([self.values]) | spanning
 
 
 @house_style()
@@ -112,12 +86,6 @@ def in_glass(geometry: Geometry, edges: Shown, pairs: np.ndarray) -> Figure | No
     bar = place(figure, TWO_COLUMNS - _BAR + 0.3, 0.25 * height, 0.08, 0.5 * height)
     colour_bar(bar, edges.limits, edges.label, edges.ends)
     return figure
-
-
-def line_widths(weights: np.ndarray) -> np.ndarray:
-    """In points, growing with the size of each weight."""
-    sizes = np.abs(weights)
-    return 0.4 + 1.4 * (sizes - sizes.min()) / (np.ptp(sizes) or 1) if len(sizes) else sizes
 
 
 def _views(geometry: Geometry) -> list[int]:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from augfedcbt.evaluation.comparison import CAVEAT, TOP_EDGES, Comparison
 from augfedcbt.report import brains, networks, run_tables
-from augfedcbt.report.brains import Shown
 from augfedcbt.report.exports import add_exports
 from augfedcbt.report.geometry import locate
 from augfedcbt.report.page import Report
 from augfedcbt.report.regions import Regions, readable
-from augfedcbt.report.style import colour_scale
+from augfedcbt.report.style import Shown, colour_scale
 from augfedcbt.report.wording import listed, synthetic_alert
 
 

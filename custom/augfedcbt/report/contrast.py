@@ -5,14 +5,14 @@ import pandas as pd
 from augfedcbt.analyses.contrast import Contrast
 from augfedcbt.federation.result import Result
 from augfedcbt.report import brains, networks
-from augfedcbt.report.brains import MOST_VIEWS, Shown
+from augfedcbt.report.brains import MOST_VIEWS
 from augfedcbt.report.effects import ALPHA, FAMILIES, Effect, clearest, effects_of, finding
 from augfedcbt.report.exports import add_exports
 from augfedcbt.report.forest import Forest, forest_plots
 from augfedcbt.report.geometry import Geometry
 from augfedcbt.report.page import Report
 from augfedcbt.report.regions import Regions, readable
-from augfedcbt.report.style import colour_scale
+from augfedcbt.report.style import Shown, colour_scale
 from augfedcbt.report.wording import (
     counted,
     listed,

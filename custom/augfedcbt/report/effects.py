@@ -109,7 +109,7 @@ def finding(effect: Effect) -> str:
 
 
 def clearest(tests: pd.DataFrame, count: int) -> pd.DataFrame:
-    """The first `count` by the size of t, as the smallest p-values are all zero in a large study."""
+    """The first `count` by the size of t, since in a large study many p-values are zero."""
     return tests.loc[tests["t"].abs().dropna().nlargest(count).index]
 
 

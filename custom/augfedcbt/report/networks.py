@@ -9,15 +9,16 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from augfedcbt.report.brains import Shown, line_widths
 from augfedcbt.report.regions import Regions, short
 from augfedcbt.report.style import (
     COLOURS,
     GREY,
     TWO_COLUMNS,
+    Shown,
     colour_bar,
     colours,
     house_style,
+    line_widths,
     place,
 )
 

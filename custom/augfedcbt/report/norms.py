@@ -11,12 +11,20 @@ from matplotlib.ticker import MaxNLocator
 from augfedcbt.evaluation.norm_scores import RESEARCH_ONLY
 from augfedcbt.federation.result import Result
 from augfedcbt.report import brains, networks
-from augfedcbt.report.brains import MOST_VIEWS, Shown
+from augfedcbt.report.brains import MOST_VIEWS
 from augfedcbt.report.exports import add_exports
 from augfedcbt.report.geometry import Geometry
 from augfedcbt.report.page import Report
 from augfedcbt.report.regions import Regions, readable, short
-from augfedcbt.report.style import COLOURS, DASHES, TWO_COLUMNS, colour_scale, house_style, place
+from augfedcbt.report.style import (
+    COLOURS,
+    DASHES,
+    TWO_COLUMNS,
+    Shown,
+    colour_scale,
+    house_style,
+    place,
+)
 from augfedcbt.report.wording import (
     figures,
     group_name,

@@ -9,11 +9,11 @@ import pandas as pd
 from augfedcbt.evaluation.norm_scores import ALPHA, RESEARCH_ONLY, NormScores
 from augfedcbt.federation.result import Result
 from augfedcbt.report import brains
-from augfedcbt.report.brains import MOST_VIEWS, Shown
+from augfedcbt.report.brains import MOST_VIEWS
 from augfedcbt.report.geometry import Geometry
 from augfedcbt.report.page import Report
 from augfedcbt.report.regions import readable
-from augfedcbt.report.style import colour_scale
+from augfedcbt.report.style import Shown, colour_scale
 from augfedcbt.report.wording import counted, listed, measure_name, synthetic_alert, view_unit
 from augfedcbt.stages.norms_model import Norms
 

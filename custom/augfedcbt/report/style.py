@@ -4,6 +4,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
@@ -40,6 +41,32 @@ _SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "augfedcbt",
 }
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Values and their key.
+
+    Attributes:
+        values: (R,) for regions, or (R, R) for edges. NaN is not drawn.
+        label: What the values are, with their unit.
+        scale: A `colour_scale`. By default, from the least value to the greatest.
+        ends: What the bottom and the top of the scale mean, such as "thinner in autism".
+        marked: (R,) whether each region gets a heavy outline and a dot.
+    """
+
+    values: np.ndarray
+    label: str
+    scale: dict[str, Any] | None = None
+    ends: Sequence[str] = ()
+    title: str = ""
+    marked: np.ndarray | None = None
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        least, most = np.nanmin(self.values), np.nanmax(self.values)
+        spanning = {"vmin": least, "vmax": most} if least < most else {}
+        return self.scale or colour_scale([self.values]) | spanning
 
 
 @contextmanager
@@ -84,6 +111,12 @@ def colour_scale(arrays: Sequence[np.ndarray], signed: bool = False) -> dict[str
 def colours(scale: dict[str, Any]) -> ScalarMappable:
     """What turns values into the colours of a `colour_scale`."""
     return ScalarMappable(Normalize(scale["vmin"], scale["vmax"]), scale["cmap"])
+
+
+def line_widths(weights: np.ndarray) -> np.ndarray:
+    """In points, growing with the size of each weight."""
+    sizes = np.abs(weights)
+    return 0.4 + 1.4 * (sizes - sizes.min()) / (np.ptp(sizes) or 1) if len(sizes) else sizes
 
 
 def colour_bar(axes: Axes, scale: dict[str, Any], label: str, ends: Sequence[str] = ()) -> None:

@@ -9,12 +9,11 @@ from matplotlib.figure import Figure
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import BASELINE, Result
 from augfedcbt.report import brains, networks, run_tables, template_figures
-from augfedcbt.report.brains import Shown
 from augfedcbt.report.exports import add_exports
 from augfedcbt.report.geometry import Geometry
 from augfedcbt.report.page import FILES, Report
 from augfedcbt.report.regions import Regions, readable
-from augfedcbt.report.style import colour_scale
+from augfedcbt.report.style import Shown, colour_scale
 from augfedcbt.report.wording import listed, people_at_sites
 
 _MOST_SITES = 20
