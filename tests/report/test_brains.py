@@ -86,6 +86,11 @@ def test_without_geometry_there_is_a_note_and_no_figure(regions):
     assert "--atlas-file" in geometry.notes[0]
 
 
+def test_a_region_without_a_value_is_not_coloured():
+    nothing = Shown(np.full(68, np.nan), "z", colour_scale([np.ones(1)]))
+    assert not len(red(brains.on_cortex(locate(BOTH), nothing)))
+
+
 def test_a_region_off_the_cortex_is_named():
     assert "Left-Thalamus" in locate([*BOTH, "Left-Thalamus"]).notes[0]
 

@@ -116,6 +116,13 @@ def test_one_template_is_not_shown_as_sites_that_agree(median):
     assert run_tables.hubs(apart)["sites where it is in the top fifth"][0] == 3
 
 
+def test_a_collapsed_template_is_still_drawn(median, tmp_path):
+    zeros = dict.fromkeys(median.templates, np.zeros((8, 8)))
+    report = run_report(median.model_copy(update={"templates": zeros}))
+    assert "hubs are" not in report.lead
+    assert "The 0 strongest edges" in report.save(tmp_path).read_text(encoding="utf-8")
+
+
 def test_exports_hold_the_template_and_figures_are_fit_for_print(median, tmp_path):
     median.report(tmp_path)
     files = tmp_path / "report"

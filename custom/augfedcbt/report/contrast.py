@@ -13,12 +13,7 @@ from augfedcbt.report.geometry import Geometry
 from augfedcbt.report.page import Report
 from augfedcbt.report.regions import Regions, readable
 from augfedcbt.report.style import Shown, colour_scale
-from augfedcbt.report.wording import (
-    counted,
-    listed,
-    people_at_sites,
-    view_name,
-)
+from augfedcbt.report.wording import counted, listed, people_at_sites, view_name
 from augfedcbt.stages.participants import Participants
 from augfedcbt.statistics.features import as_networks
 

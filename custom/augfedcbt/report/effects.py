@@ -57,7 +57,9 @@ class Effect:
 
     def label(self, view: str) -> str:
         """What its numbers are in this view, with their unit."""
-        return with_unit("difference" if self.term.categorical else "slope", view_unit(view))
+        if self.term.categorical:
+            return with_unit("difference", view_unit(view))
+        return f"{view_unit(view) or 'change'} per unit"
 
     def file(self, name: str) -> str:
         """The name of a figure or table of its own."""

@@ -193,12 +193,14 @@ def _norms(result: Result) -> list[str]:
 
 def _privacy(result: Result) -> list[str]:
     sentences = ["The sites shared only aggregates, and no person's record."]
+    private = result.part(Privacy)
     if result.settings.get("secure"):
+        unmasked = "" if private else ", apart from each site's counts and its coding of covariates"
         sentences.append(
-            "With secure aggregation (Bonawitz et al., 2017), the server read only their totals "
-            "over at least three sites."
+            "With secure aggregation (Bonawitz et al., 2017), the server read only totals over at "
+            f"least three sites{unmasked}."
         )
-    if (private := result.part(Privacy)) is None:
+    if private is None:
         return [*sentences, "No differential privacy was applied."]
     colluding = private.colluding_sites
     trust = f"at most {counted(colluding, 'site')}" if colluding else "no site"

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 # Okabe and Ito's colours, and two maps that also hold up under colour blindness. In both, darker
 # is stronger, so that what matters stands out on white paper.
@@ -64,9 +64,12 @@ class Shown:
 
     @property
     def limits(self) -> dict[str, Any]:
+        """The scale that it is drawn in."""
+        if self.scale:
+            return self.scale
         least, most = np.nanmin(self.values), np.nanmax(self.values)
         spanning = {"vmin": least, "vmax": most} if least < most else {}
-        return self.scale or colour_scale([self.values]) | spanning
+        return colour_scale([self.values]) | spanning
 
 
 @contextmanager
@@ -121,7 +124,10 @@ def line_widths(weights: np.ndarray) -> np.ndarray:
 
 def colour_bar(axes: Axes, scale: dict[str, Any], label: str, ends: Sequence[str] = ()) -> None:
     """Fill `axes` with an upright bar. `ends` say what its bottom and its top mean."""
-    bar = axes.figure.colorbar(colours(scale), cax=axes, label=label, ticks=MaxNLocator(4))
+    ticks: dict[str, Any] = {"ticks": MaxNLocator(4)}
+    if scale["vmax"] < 0.005:  # More zeros would push the label off the page.
+        ticks["format"] = FuncFormatter(lambda x, _: f"{x:.1e}".replace("e-0", "e-") if x else "0")
+    bar = axes.figure.colorbar(colours(scale), cax=axes, label=label, **ticks)
     bar.outline.set_linewidth(0.4)
     axes.tick_params(length=2, width=0.4, pad=1.5, labelsize=6)
     for text, height, side in zip(ends, (0, 1), ("top", "bottom"), strict=False):

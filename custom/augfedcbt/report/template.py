@@ -16,7 +16,7 @@ from augfedcbt.report.regions import Regions, readable
 from augfedcbt.report.style import Shown, colour_scale
 from augfedcbt.report.wording import listed, people_at_sites
 
-_MOST_SITES = 20
+_MOST_SITES, _MOST_EDGES = 20, 200
 _HUBS = {
     "morphological": "An edge is the difference between two regions in a measure of their shape, "
     "so a hub is a region that is unlike the others.",
@@ -76,14 +76,12 @@ def _hubs(report: Report, result: Result, places: Geometry, regions: Regions) ->
         f"Each region's strength, the sum of its {summed} in the consortium's template.",
     )
     report.table("hubs", run_tables.hubs(result), "Regions by strength.", most=10)
-    edges, pairs = (
-        _edges(result),
-        networks.strongest(result.template, min(2 * len(regions.names), 200)),
-    )
+    pairs = networks.strongest(result.template, min(2 * len(result.regions), _MOST_EDGES))
+    edges, fewer = _edges(result), pairs[len(pairs) // 2 :]
     strong = "of either sign " if result.signed else ""
     report.figure(
         "glass_brain",
-        brains.in_glass(places, edges, fewer := pairs[len(pairs) // 2 :]),
+        brains.in_glass(places, edges, fewer),
         f"The {len(fewer)} strongest edges {strong}in a glass brain. Larger dots have more.",
     )
     report.figure(
@@ -111,11 +109,10 @@ def _templates(report: Report, result: Result, places: Geometry, regions: Region
         report.text("Every site has this same template.")
     report.attach(f"template_{CONSORTIUM}", run_tables.matrix(result.template, result.regions))
     for site in result.templates.keys() - {CONSORTIUM}:
-        if not own:
-            report.files[f"{FILES}/template_{site}.csv"] = _copy_consortium
+        if own:
+            report.attach(f"template_{site}", run_tables.matrix(own[site], result.regions))
         else:
-            table = run_tables.matrix(result.templates[site], result.regions)
-            report.attach(f"template_{site}", table)
+            report.files[f"{FILES}/template_{site}.csv"] = _copy_consortium
     variables = {"views": np.array(result.views, dtype=object), "view_scale": result.view_scale}
     add_exports(report, "template", result.template, places, regions, variables)
 
