@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint rehearsal jobs wheel-check
+.PHONY: install demo test lint rehearsal jobs wheel-check oldest
 
 install: $(READY)
 
@@ -33,3 +33,6 @@ jobs: $(READY)
 
 wheel-check: $(READY)
 	.ci/wheel-check
+
+oldest:
+	PYTHON=$(PYTHON) .ci/oldest

@@ -266,7 +266,7 @@ def find_one(folder: Path, name: str, what: str) -> Path:
 @cache
 def software_versions() -> dict[str, str]:
     """The versions of this package and of the libraries that a result depends on."""
-    names = ("nvflare", "torch", "torch-geometric", "numba", "numpy")
+    names = ("nvflare", "torch", "numba", "numpy")
     installed = {
         name: found.version for name in names for found in metadata.distributions(name=name)
     }
