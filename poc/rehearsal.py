@@ -1,9 +1,9 @@
 """Rehearse a deployment on this machine, with the synthetic cohort.
 
-It provisions a server, three sites and an admin with mutual TLS, and submits a plain job and a masked
-one. It verifies each download and the sites' own copies against a run in one process. The sites pin
-each other's keys, and the last forbids code in jobs. Whatever it starts is stopped, also on failure
-or Ctrl-C.
+It provisions a server, three sites and an admin with mutual TLS, and submits a plain job and a
+masked one. It verifies each download and the sites' own copies against a run in one process. The
+sites pin each other's keys, and the last forbids code in jobs. Whatever it starts is stopped, also
+on failure or Ctrl-C.
 """
 
 import argparse

@@ -40,7 +40,7 @@ def assert_same_templates(result, expected):
 
 
 def people(count, seed=0, shift=0.0, n_regions=5, n_views=2, **columns):
-    """A cohort with measures, an age effect in every region, and the covariates age, sex and group."""
+    """A cohort with measures that fall with age, and the covariates age, sex and group."""
     random = np.random.default_rng(seed)
     covariates = {
         "age": random.uniform(8, 30, count).round(2),

@@ -6,10 +6,11 @@ from command import augfedcbt as command
 
 import augfedcbt
 
-COMMANDS = "demo import check fetch simulate resume job site reproduce report compare score"
+COMMANDS = "demo import check fetch simulate run resume job site reproduce report compare score"
+COMMANDS += " harmonize expected"
 
 
-@pytest.mark.parametrize("name", [*COMMANDS.split(), "site init"])
+@pytest.mark.parametrize("name", [*COMMANDS.split(), "site init", "site sheet", "site ledger"])
 def test_each_command_has_an_example(name):
     example = command(*name.split(), "--help").stdout.partition("Example")[2]
     assert f"augfedcbt {name} " in example

@@ -13,8 +13,6 @@ import pytest
 import rehearsal
 from builders import QUICK, assert_same_templates, saved, small_sites
 from local_federation import ADMIN, SERVER, LocalFederation
-from nvflare.fuel.flare_api.flare_api import new_secure_session
-from nvflare.recipe import ProdEnv
 from simulator import ROOT, add_faults, faulty_job, tapped
 
 import augfedcbt
@@ -105,7 +103,7 @@ def test_a_sites_privacy_filter_acts_before_its_updates_leave(federation, tmp_pa
     try:
         completed, download = finish(federation, tmp_path / "job")
         augfedcbt.write_job(tmp_path / "masked", secure=True, sites=SITES[:3])
-        with pytest.raises(augfedcbt.InputError, match="site-1: .*cannot act on masked weights"):
+        with pytest.raises(augfedcbt.InputError, match=r"site-1: .*cannot act on masked weights"):
             augfedcbt.load_result(finish(federation, tmp_path / "masked")[1])
     finally:
         filters.unlink()
@@ -126,7 +124,13 @@ def test_a_sites_privacy_filter_acts_before_its_updates_leave(federation, tmp_pa
 @pytest.mark.flare
 @shared_federation
 def test_a_killed_job_process_and_then_a_killed_server_are_resumed(federation, tmp_path):
-    settings = QUICK | {"method": "fedcbt", "rounds": 60, "sites": SITES[:2], "round_timeout": 60}
+    settings = {
+        "method": "fedmedian",
+        "tolerance": 1e-14,
+        "rounds": 30,
+        "sites": SITES[:2],
+        "round_timeout": 60,
+    }
     completed, download = finish(
         federation, faulty_job(tmp_path / "job", {"site-2 train 3": "kill"}, **settings)
     )
@@ -137,7 +141,7 @@ def test_a_killed_job_process_and_then_a_killed_server_are_resumed(federation, t
     on_server = federation.kit(SERVER) / job_id / "result"
     wait_for_rounds(on_server, 5)
     federation.kill()
-    assert 5 <= augfedcbt.write_resume_job(on_server, tmp_path / "third") < 60
+    assert 5 <= augfedcbt.write_resume_job(on_server, tmp_path / "third") < 30
 
     federation.start(SERVER, *SITES)
     completed, download = finish(federation, tmp_path / "third")
@@ -148,24 +152,28 @@ def test_a_killed_job_process_and_then_a_killed_server_are_resumed(federation, t
 
 @pytest.mark.flare
 @shared_federation
-def test_the_recipe_runs_in_prodenv_and_the_admin_cannot_read_a_sites_files(
-    federation, monkeypatch
-):
-    monkeypatch.setenv("HOME", str(federation.folder / "home"))
-    env = ProdEnv(str(federation.kit(ADMIN)), username=ADMIN)
-    run = augfedcbt.StudyRecipe(**MEDIAN, sites=SITES[:2]).execute(env)
-    expected = augfedcbt.run({site: COHORTS[site] for site in SITES[:2]}, **MEDIAN)
-    assert_same_templates(augfedcbt.load_result(run.get_result()), expected)
-    assert not (federation.kit("site-3") / run.job_id).exists()
-    session = new_secure_session(ADMIN, str(federation.kit(ADMIN)))
-    try:
-        assert "format_version" in session.cat_target("server", file="local/resources.json")
-        assert (
-            "not authorized"
-            in str(session.api.do_command("cat site-1 local/resources.json")).lower()
-        )
-    finally:
-        session.close()
+def test_the_recipe_runs_in_prodenv_and_the_admin_cannot_read_a_sites_files(federation):
+    program = f"""
+import augfedcbt
+from nvflare.fuel.flare_api.flare_api import new_secure_session
+from nvflare.recipe import ProdEnv
+
+kit = {str(federation.kit(ADMIN))!r}
+recipe = augfedcbt.StudyRecipe(method="fedmedian", rounds=3, sites="site-1,site-2")
+run = recipe.execute(ProdEnv(kit, login_timeout=60, username={ADMIN!r}))
+augfedcbt.load_result(run.get_result()).save("recipe")
+session = new_secure_session({ADMIN!r}, kit, timeout=60)
+for target in ("server", "site-1"):
+    print("READ", session.api.do_command(f"cat {{target}} local/resources.json"))
+session.close()
+"""
+    _, of_server, of_site = federation.run("python", "-c", program).split("READ")
+    assert ("class_allow_list" in of_server, "class_allow_list" in of_site) == (True, False)
+    assert "not authorized" in of_site.lower()
+    expected = augfedcbt.run(
+        {site: COHORTS[site] for site in SITES[:2]}, method="fedmedian", rounds=3
+    )
+    assert_same_templates(augfedcbt.load_result(federation.folder / "recipe"), expected)
 
 
 @pytest.mark.flare

@@ -1,4 +1,4 @@
-"""What each release wrote, and a program written against it. Add a folder for a new one; change none."""
+"""What each release wrote, and a program written against it. Add folders; change none."""
 
 import shutil
 from pathlib import Path
@@ -47,7 +47,7 @@ def test_a_stored_cohort_opens_whole(stored):
     last = cohort.subjects[-1], cohort.regions[-1], cohort.views[-1], cohort.sites[-1]
     assert last == ("subject_24", "region_4", "view_2", "Y")
     assert (cohort.atlas, cohort.synthetic) == ("made-up", True)
-    with pytest.raises(augfedcbt.InputError, match="no covariate named age.*import it again"):
+    with pytest.raises(augfedcbt.InputError, match=r"no covariate named age.*import it again"):
         augfedcbt.run({"A": cohort}, analysis="norms", covariates="age")
 
 

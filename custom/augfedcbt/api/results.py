@@ -61,14 +61,16 @@ class Result(stored.Result):
 
 
 def load_result(folder: PathLike) -> Result:
-    """Open and check the result in `folder`, which may be a job downloaded from FLARE."""
-    folder, failure, refused = Path(folder), None, []
-    with suppress(InputError):
-        job = stored.find_one(folder, STATUS_FILE, "job").parent
-        failure, refused = Status.read(job).failure, deployment_failures(job)
-    if failure and not (folder / stored.RESULT_FILE).exists():
+    """Open and check the result in `folder`, which may be FLARE's download or workspace."""
+    # The server's folder has a status, which tells it from the sites' copies in a workspace.
+    served = folder = Path(folder)
+    if not (folder / stored.RESULT_FILE).exists():
+        with suppress(InputError):
+            served = stored.find_one(folder, STATUS_FILE, "job").parent
+    refused = deployment_failures(served) if (served / STATUS_FILE).exists() else []
+    if failure := Status.read(served).failure:
         raise InputError(" ".join([f"{folder} holds a job that failed: {failure}", *refused]))
-    result = Result.load(folder)
+    result = Result.load(served)
     study = stored_study(result.settings)
     # Later formats keep a digest of the model.
     if result.format_version == 1 and result.model:

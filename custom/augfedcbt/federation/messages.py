@@ -107,7 +107,8 @@ Number = Annotated[float, AfterValidator(_finite)]
 class Record(BaseModel):
     """A request, a reply, or a stage's part of a checkpoint."""
 
-    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+    # FLARE carries only plain values and arrays.
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid", use_enum_values=True)
 
 
 class Nothing(Record):

@@ -15,7 +15,7 @@ BORDERS = np.linspace(-4.5, 4.5, 91)
 # The counts must leave this many beyond a border for its normal score to be trusted.
 _TAIL_COUNT = 5
 # How many people's worth of belief there is that a region's scale is that of its view.
-_PRIOR_FREEDOM = 30
+_PRIOR_FREEDOM = 60
 
 
 @dataclass(frozen=True)
