@@ -39,8 +39,9 @@ if __name__ == "__main__":
     for share in (0.5, 0.15):
         errors = np.sum([errs(sites, share, random) for _ in range(arguments.draws)], axis=0)
         for name, count in zip(("edges", "regions"), errors, strict=True):
+            rate = count / arguments.draws
             low, high = stats.binomtest(int(count), arguments.draws).proportion_ci()
             print(
-                f"{share:.0%} cases, {name}: {count / arguments.draws:.1%} ({low:.1%} to {high:.1%})",
+                f"{share:.0%} cases, {name}: {rate:.1%} ({low:.1%} to {high:.1%})",
                 flush=True,
             )

@@ -34,7 +34,7 @@ def ours(training):
 
 
 def peer(training):
-    """A B-spline in age, sex and a fixed effect for each site; `transfer` adapts it to a new one."""
+    """A B-spline in age, sex and a fixed effect for each site. `transfer` adapts it."""
     from pcntoolkit import BLR, BsplineBasisFunction, NormativeModel, NormData
     from pcntoolkit.util.output import Output
 
@@ -80,7 +80,7 @@ def measure(name, fit, sites, left_out, draws):
     print(f"\n{name}: {(time.process_time() - start) / len(left_out):.1f} s for each left-out site")
     print(pd.DataFrame(rates, rest.views).round(2).T.to_string())
     print(
-        f"thinning below -1.96: {np.mean(ill < -1.96):.1%}; below -3.29: {np.mean(ill < -3.29):.1%}",
+        *(f"thinning below {-limit}: {np.mean(ill < -limit):.1%}" for limit in (1.96, 3.29)),
         flush=True,
     )
 

@@ -102,7 +102,7 @@ def read_arrays(path: Path, vet: ShapeCheck | None = None) -> dict[str, np.ndarr
     with _reading_numpy(path), zipfile.ZipFile(path) as archive:
         require_memory(path, sum(member.file_size for member in archive.infolist()))
         arrays = {}
-        for name in archive.namelist():
+        for name in _members(archive):
             with archive.open(name) as stream:
                 arrays[name.removesuffix(".npy")] = _read_npy(stream, path, vet)
         return arrays
@@ -111,8 +111,13 @@ def read_arrays(path: Path, vet: ShapeCheck | None = None) -> dict[str, np.ndarr
 def array_names(path: Path) -> set[str]:
     """The names in a .npz file, without reading its arrays. Empty for anything else."""
     with suppress(OSError, *_DAMAGE), zipfile.ZipFile(path) as archive:
-        return {name.removesuffix(".npy") for name in archive.namelist()}
+        return {name.removesuffix(".npy") for name in _members(archive)}
     return set()
+
+
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    """Under NumPy 2.0 and 2.1, release 0.1 stored an argument of `savez` as one more array."""
+    return [name for name in archive.namelist() if name != "allow_pickle.npy"]
 
 
 def _read_npy(stream: IO[bytes], path: Path, vet: ShapeCheck | None) -> np.ndarray:

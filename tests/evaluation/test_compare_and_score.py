@@ -27,7 +27,8 @@ def test_a_planted_difference_is_recovered(settings):
     region = cohorts["synthetic_A"].regions.index("rh_precuneus")
     controls = {name: c.select(range(0, len(c), 2)) for name, c in cohorts.items()}
     cases = {
-        name: with_deviant(c.select(range(1, len(c), 2)), region) for name, c in cohorts.items()
+        name: with_deviant(c.select(range(1, len(c), 2)), region, gain=1.5)
+        for name, c in cohorts.items()
     }
     base = augfedcbt.run(controls, **settings)
     comparison = augfedcbt.compare(augfedcbt.run(cases, view_scale=base.scales, **settings), base)

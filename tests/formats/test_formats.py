@@ -1,6 +1,7 @@
 """What each release wrote, and a program written against it. Add folders; change none."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -161,3 +162,10 @@ FLAGS = {
 def test_the_first_releases_flags_remain(name):
     offered = command(*name.split(), "--help").stdout.split()
     assert {f"--{flag}" for flag in FLAGS[name].split()} <= set(offered)
+
+
+def test_a_model_stored_under_numpy_2_0_opens(stored):
+    path = stored / "result" / "model.npz"
+    with zipfile.ZipFile(path, "a") as archive, archive.open("allow_pickle.npy", "w") as member:
+        np.save(member, False)
+    assert "allow_pickle" not in augfedcbt.load_result(stored / "result").model

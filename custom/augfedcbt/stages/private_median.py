@@ -19,7 +19,7 @@ from augfedcbt.statistics import private
 from augfedcbt.statistics.features import as_networks, features, n_features
 
 # For each step towards the median, its share of what the scales leave of the budget, and the
-# length that a person's direction is cut to. Tuned on ABIDE-I's autistic group.
+# length that a person's direction is cut to. They come from trials on ABIDE-I.
 _STEPS = {"first_step": (0.1, 0.75), "second_step": (0.9, 0.6)}
 _ROUGH_SHARE, _FINE_SHARE = 0.1, 0.05
 # With a weaker signal than this many deviations of the noise, a scale may be decades out.
