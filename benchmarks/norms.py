@@ -34,7 +34,11 @@ def ours(training):
 
 
 def peer(training):
-    """A B-spline in age, sex and a fixed effect for each site. `transfer` adapts it."""
+    """On a B-spline in age, sex and site.
+
+    A new site gets the offset and scale of its controls' residuals. That is what `transfer` does,
+    which in PCNtoolkit 1.3.0 fails on a model without a warp.
+    """
     from pcntoolkit import BLR, BsplineBasisFunction, NormativeModel, NormData
     from pcntoolkit.util.output import Output
 
@@ -45,20 +49,24 @@ def peer(training):
         values = np.concatenate([own.measures.reshape(len(own), -1) for own in cohorts.values()])
         return NormData.from_ndarrays("people", np.column_stack([ages, male]), values, sites)
 
+    def at_first_site(cohort):
+        z = model.compute_zscores(table({min(training): cohort})).Z
+        names = sorted(z.response_vars.values, key=lambda name: int(name.split("_")[-1]))
+        return z.sel(response_vars=names).values.reshape(cohort.measures.shape)
+
     def score(controls, *cohorts):
-        adapted, scores = model.transfer(table({"new": controls}), save_dir=scratch.name), []
-        for cohort in cohorts:
-            z = adapted.compute_zscores(table({"new": cohort})).Z
-            names = sorted(z.response_vars.values, key=lambda name: int(name.split("_")[-1]))
-            scores.append(z.sel(response_vars=names).values.reshape(cohort.measures.shape))
-        return scores
+        own = at_first_site(controls)
+        return [(at_first_site(cohort) - own.mean(axis=0)) / own.std(axis=0) for cohort in cohorts]
 
     Output.set_show_messages(False)
     scratch, quiet = (
         TemporaryDirectory(),
         dict.fromkeys(("savemodel", "evaluate_model", "saveresults", "saveplots"), False),
     )
-    regression = BLR(fixed_effect=True, basis_function_mean=BsplineBasisFunction(basis_column=0))
+    regression = BLR(
+        fixed_effect=True,
+        basis_function_mean=BsplineBasisFunction(basis_column=0),
+    )
     model = NormativeModel(regression, save_dir=scratch.name, **quiet)
     model.fit(table(training))
     return score

@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from augfedcbt.federation.messages import Refusal, Sent, Use
@@ -92,9 +93,10 @@ def ledger_summary(runs_dir: Path, policy: Policy) -> str:
     logs = {path.parent.name: path.read_text("utf-8") for path in runs_dir.glob(f"*/{SENT_LOG}")}
     for run, log in sorted(logs.items(), key=lambda pair: pair[1]):
         kinds = defaultdict(list)
-        # A line that a kill cut short stands for a message that never left.
-        for entry in map(json.loads, (line for line in log.splitlines() if line.endswith('"}'))):
-            kinds[entry["kind"]].append(entry)
+        for line in log.splitlines():
+            with suppress(ValueError):  # A line that was cut short is of a message that never left.
+                entry = json.loads(line)
+                kinds[entry["kind"]].append(entry)
         for kind, entries in kinds.items():
             first = entries[0]["time"][:16]
             masked = sum(entry.get("masked", False) for entry in entries)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -273,3 +275,57 @@ def test_an_edge_that_never_varies_gets_no_test():
     tables = contrast(cohorts).tables()
     assert "contrast/regions" not in tables
     assert tables["contrast/edges"]["p_holm"].isna().tolist() == [True] + [False] * 19
+
+
+@pytest.mark.parametrize("step", ["vet", "sizes", "units"])
+def test_a_site_that_hides_another_sites_woman_cannot_be_lost_unnoticed(tmp_path, step):
+    cohorts = {name: recoded(c, sex="M" * 30) for name, c in hospitals([30] * 4).items()}
+    cohorts |= {
+        "A": recoded(cohorts["A"], sex="F" + "M" * 29),
+        "D": recoded(cohorts["D"], sex="FMM" * 10),
+    }
+    settings = {"analysis": "contrast", "term": "group", "covariates": "age,sex", "secure": True}
+    sites = Consortium(cohorts, tmp_path, between=losing("D", step))
+    with pytest.raises(augfedcbt.RunError, match="must have the same sites"):
+        sites.study(**settings)
+    assert not sites.replies("contrast_sums")
+    assert len(Consortium(cohorts, tmp_path).study().sites) == 4
+
+
+def test_under_masks_a_site_of_one_level_hides_nobody():
+    sexes = {"A": "FF" + "M" * 38, "B": "F" * 40, "C": "M" * 40}
+    cohorts = {name: recoded(c, sex=sexes[name]) for name, c in hospitals([40] * 3).items()}
+    with pytest.raises(InputError, match="A: even the masked total would expose"):
+        contrast(cohorts, secure=True)
+
+
+def test_a_masked_study_resumes_after_a_site_has_sat_out(tmp_path):
+    cohorts = hospitals([30] * 4)
+    cohorts["D"] = recoded(cohorts["D"], age=["20", "21", *[""] * 28])
+    with pytest.raises(augfedcbt.RunError, match="needed"):
+        Consortium(cohorts, tmp_path, between=losing("A", "vet")).study(
+            analysis="contrast", term="group", covariates="age", secure=True
+        )
+    assert list(Consortium(cohorts, tmp_path).study().sites) == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("least", [1, 5])
+def test_an_edge_that_one_person_has_is_not_sent(least):
+    cohorts = {name: replace(c, measures=None) for name, c in hospitals().items()}
+    lone = cohorts["A"].networks[..., 0]
+    lone[:, 0, 1] = lone[:, 1, 0] = 3.25 * (np.arange(60) == 7)
+    sites = Consortium(cohorts, None, {"A": policy(min_subjects=least)})
+    result = sites.study(analysis="contrast", term="group", covariates="age")
+    sent = sites.replies("contrast_sums")[0]["A"]["squares"]["edges"][0, 0]
+    assert np.sqrt(sent * 60 / 59) == pytest.approx(3.25 if least == 1 else 0)
+    assert result.tables()["contrast/edges"]["effect"].isna().sum() == (least > 1)
+
+
+def test_a_constant_measure_gets_no_test_and_tiny_units_no_wrong_one():
+    cohorts = hospitals()
+    for cohort in cohorts.values():
+        cohort.measures[:, 0, 0] = 2.7
+    assert contrast(cohorts).tables()["contrast/regions"]["p"].isna().sum() == 1
+    tiny = {name: with_measures(c.measures * 1e-9, c.covariates) for name, c in cohorts.items()}
+    with pytest.raises(InputError, match="too small for masked sums"):
+        contrast(tiny, secure=True)

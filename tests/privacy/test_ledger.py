@@ -115,3 +115,30 @@ def test_the_board_gets_a_sheet_and_a_summary(tmp_path):
     assert "Left of the budget: epsilon 2" in augfedcbt.site_ledger(kit)
     augfedcbt.init_site(kit, simulator=True, runs_dir=tmp_path / "A")
     assert "| median_sums | 2 | 2 |" in command("site", "ledger", kit).stdout
+
+
+def test_a_new_scan_under_an_old_name_is_refused(tmp_path):
+    everyone = small_cohort(41)
+    first = augfedcbt.Cohort.from_array(everyone.networks[1:])
+    Consortium({"A": first}, tmp_path, WARY).study("first", **MEDIAN, final_fit=True)
+    swapped = augfedcbt.Cohort.from_array(everyone.networks[:40])
+    with pytest.raises(RunError, match="would single someone out"):
+        Consortium({"A": swapped}, tmp_path, WARY).study("second", **MEDIAN, final_fit=True)
+
+
+def test_an_unsafe_past_does_not_bar_a_study_that_adds_no_risk(tmp_path):
+    for seed in (0, 1):
+        Consortium({"A": hospitals()["A"]}, tmp_path).study(f"seed{seed}", **MEDIAN, seed=seed)
+    for site in "AB":
+        later = Consortium({"A": hospitals()[site]}, tmp_path, WARY).study(
+            site, **MEDIAN, final_fit=True
+        )
+        assert later.template.any()
+
+
+def test_a_torn_line_spoils_no_other(tmp_path):
+    augfedcbt.init_site(tmp_path / "kit", simulator=True, runs_dir=tmp_path / "A")
+    (tmp_path / "A" / "run").mkdir(parents=True)
+    (tmp_path / "A" / "run" / "sent.jsonl").write_text('{"time": "20')
+    Consortium(small_sites(), tmp_path).study(**PRIVATE)
+    assert "| statistics | 4 | 2 |" in augfedcbt.site_ledger(tmp_path / "kit")

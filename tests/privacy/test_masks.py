@@ -222,3 +222,20 @@ def test_pinned_sites_refuse_a_key_that_is_not_the_peers(tmp_path):
 def test_what_needs_single_sites_is_refused_by_name(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         augfedcbt.write_job(tmp_path, secure=True, **settings)
+
+
+@pytest.mark.parametrize("step", ["units", "mean", "augment", "template"])
+def test_the_default_method_outlives_a_site_at_its_other_steps(step):
+    result = Consortium(FIVE, between=losing("E", step)).study(**QUICK, secure=True)
+    assert {incident.site for incident in result.incidents} == {"E"}
+
+
+@pytest.mark.parametrize("withheld", [True, False])
+def test_no_baseline_leaves_that_the_mean_networks_could_be_held_against(withheld):
+    kinds = "statistics,weights,template,mean_networks" + ("" if withheld else ",baseline")
+    sites = Consortium(small_sites([20] * 6), None, {"A": policy(allow=kinds)})
+    result = sites.study(**QUICK, method="augfedcbt-plus", secure=True)
+    assert all(
+        list(reply["masked"]) == ["template"] for reply in sites.replies("template")[0].values()
+    )
+    assert (result.baseline is None) == withheld

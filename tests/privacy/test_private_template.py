@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from builders import small_cohort, small_sites
-from consortium import Consortium, Killed, losing
+from consortium import Consortium, Killed, at_exchange, kill, losing
 from hypothesis import given
 from hypothesis import strategies as st
 from private_audit import measured_epsilon
@@ -122,3 +122,16 @@ def test_an_audit_cannot_tell_neighbours_apart_unless_the_noise_is_removed(monke
 def test_what_has_no_guarantee_is_refused(tmp_path, settings, message):
     with pytest.raises(augfedcbt.InputError, match=message):
         augfedcbt.write_job(tmp_path, **PRIVATE | settings)
+
+
+def test_replaying_a_checkpoint_with_other_sites_gives_no_second_draw(tmp_path):
+    cohorts, file = small_sites([20] * 4), tmp_path / "run-checkpoint.npz"
+    with pytest.raises(Killed):
+        Consortium(cohorts, tmp_path, between=at_exchange(1, kill)).study(**PRIVATE)
+    early = file.read_bytes()
+    first = Consortium(cohorts, tmp_path).study()
+    file.write_bytes(early)
+    with pytest.raises(augfedcbt.RunError, match="opened before"):
+        Consortium(cohorts, tmp_path, between=losing("D", "keys")).study()
+    file.write_bytes(early)
+    np.testing.assert_array_equal(Consortium(cohorts, tmp_path).study().template, first.template)

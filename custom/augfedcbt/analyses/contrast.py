@@ -75,7 +75,7 @@ class Contrast(Part):
             table |= {"region_a": regions[first[feature]], "region_b": regions[second[feature]]}
         else:
             table["region"] = regions[feature]
-        effect, error = effects.ravel(), np.where(errors > 0, errors, np.nan).ravel()
+        effect, error = (np.where(errors > 0, own, np.nan).ravel() for own in (effects, errors))
         t, half = effect / error, stats.t.ppf(0.975, self.freedom) * error
         p = 2 * stats.t.sf(np.abs(t), self.freedom)
         table |= {"effect": effect, "se": error, "t": t, "p": p, "p_holm": inference.holm(p)}
@@ -128,7 +128,8 @@ class TermTest(Stage):
             fit = Fit.from_sums(sums.gram, cross, sums.squares[block], people, sites=1)
             if fit.freedom > 0 and _estimable(design, self.term, sums.gram):
                 own[block] = _estimate(design, self.term, fit).astype(np.float32)
-        return ContrastSums(gram=sums.gram, cross=sums.cross, squares=sums.squares, own=own or None)
+        centred = {name: getattr(sums, name) for name in RegressionSums.model_fields}
+        return ContrastSums(**centred, own=own or None)
 
     def run(self, server: Server) -> None:
         design = study_design(server)

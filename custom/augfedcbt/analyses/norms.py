@@ -68,7 +68,10 @@ class FitNorms(Stage):
         shapes = {block: fits[block].residual_squares.shape for block in norms.regional}
         stretches = (len(norms.design.columns), len(_STRETCHES))
         spread = server.total(
-            SPREAD, asked, {"absolute": shapes, "offsets": shapes, "covered": stretches}
+            SPREAD,
+            asked,
+            {"absolute": shapes, "offsets": shapes, "covered": stretches},
+            every_site=True,
         )
         people = sum(server.state.sites[site].count("train") for site in spread.sites)
         for block in norms.regional:
@@ -85,7 +88,7 @@ class FitNorms(Stage):
                 norms.ranges[column.name] = float(low), float(high)
         bins = dict.fromkeys(shapes, (len(server.agreement.views), len(BORDERS) + 1))
         asked.scales = norms.scales
-        norms.counts = server.total(SHAPE, asked, {"counts": bins}).value.counts
+        norms.counts = server.total(SHAPE, asked, {"counts": bins}, every_site=True).value.counts
         server.state.stages[self.name] = norms.model_dump()
 
     def add_to_result(self, server: Server, result: Result) -> None:

@@ -61,10 +61,11 @@ def score(
         scans = scans if controls is None else harmonize(run, scans, calibrate=controls)
         scores = score_subjects(run, scans, template)
         scores.warnings += run.faults
-        if run.harmonization and controls is None:
-            scores.warnings.append(
-                "The run was harmonised. Unless this cohort is too, give --calibrate your controls."
-            )
+    if run.harmonization and controls is None:
+        scores.warnings.append(
+            "The run was harmonised, so these scores are wrong unless this cohort is too. Give "
+            "--calibrate your controls."
+        )
     if out is not None:
         with replacing(Path(out), "scores", inputs=inputs) as new:
             scores.write(new)

@@ -32,7 +32,7 @@ def describe(reply: Wire, sent: Mapping[str, Sent]) -> Iterator[Wire]:
 
 def digest(name: str, content: Any) -> str:
     """The SHA-256 of named content, whatever the order of its keys."""
-    running = hashlib.sha256()
+    running = hashlib.sha256(name.encode())
     for path, part in _parts(name, content):
         running.update(path.encode())
         running.update(

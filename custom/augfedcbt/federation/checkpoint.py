@@ -25,6 +25,7 @@ class Checkpoint(Record):
         consortium: The figures of a masked study, which no site has by itself.
         stages: Each stage's own state, by its name.
         finished: The stages that are done.
+        bound: Masked totals rely on every site's people to hide one another, so no site may leave.
         opened: The latest masked sum that was unmasked, and the sites in it.
     """
 
@@ -37,6 +38,7 @@ class Checkpoint(Record):
     stages: dict[str, Wire] = Field(default_factory=dict)
     finished: list[str] = Field(default_factory=list)
     rounds_done: int = 0
+    bound: bool = False
     opened: dict[str, list[str]] = Field(default_factory=dict)
     incidents: list[Incident] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)

@@ -81,16 +81,16 @@ class Release:
         if len(sites) < settings.fewest_sites:
             raise Refusal("it was asked to share its noise with too few sites.")
         state = f"noised-{step.name}"
-        kept: Wire = files.read(state) if files.has(state) else {"label": label, "sites": None}
+        kept: Wire = files.read(state) if files.has(state) else {"label": label, "sums": {}}
         if kept["label"] != label:
             raise Refusal("it was asked for a second private sum on the budget of one.")
-        # With other sites the first total was never opened, or the masks will refuse this one.
-        if kept["sites"] != sites:
+        # The masks let the total of only one set of sites be opened.
+        if (key := " ".join(sites)) not in kept["sums"]:
             self._charge(commit=True)
             deviation = noise.deviation(settings, step.privacy_share, len(sites))
-            kept = {"label": label, "sites": sites, "sum": noise.noisy_sum(rows, deviation)}
+            kept = kept | {"sums": kept["sums"] | {key: noise.noisy_sum(rows, deviation)}}
             files.write(state, kept)
-        return kept["sum"]
+        return kept["sums"][key]
 
     def _charge(self, commit: bool) -> None:
         """The token lives with the run's noise, so a run that has lost that pays again."""

@@ -141,10 +141,16 @@ def _moved(node: Any, storage: str) -> Any:
 
 def _take_along(old: Path, new: Path) -> None:
     """A new runs_dir must not give the site a fresh budget, or another identity."""
-    for name in (LEDGER_FILE, IDENTITY_FILE):
-        if (old / name).exists() and not (new / name).exists():
-            new.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(old / name, new / name)
+    names = [name for name in (LEDGER_FILE, IDENTITY_FILE) if (old / name).exists()]
+    if old.resolve() == new.resolve():
+        return
+    if clash := [new / name for name in names if (new / name).exists()]:
+        raise InputError(
+            f"{clash[0]} would take the place of this site's own. Choose another --runs-dir."
+        )
+    for name in names:
+        new.mkdir(parents=True, exist_ok=True)
+        shutil.move(old / name, new / name)
 
 
 def _check_workspace(workspace: Path, cohorts: Mapping[str, Path]) -> None:

@@ -85,9 +85,7 @@ class Agree(Stage):
 
     def rejoin(self, server: Server) -> None:
         """Sites check that nothing has changed. One that is away now may come back later."""
-        sites = dict(server.state.sites)
-        server.ask(DESCRIBE, Nothing(), timeout=server.settings.start_timeout)
-        server.state.sites = sites
+        server.ask(DESCRIBE, Nothing(), timeout=server.settings.start_timeout, may_return=True)
 
     def add_to_result(self, server: Server, result: Result) -> None:
         result.exclusions |= server.recall(self.name, _State).exclusions

@@ -88,20 +88,31 @@ class Covariates(Stage):
     # At the server.
 
     def run(self, server: Server) -> None:
-        design = self._agree_on_design(server)
+        enrolled = server.recall(self.name, Participants)
+        if self.name not in server.state.stages:
+            enrolled.design = self._agree_on_design(server)
+            enrolled.left_out = _enrol(server, Modelled(design=enrolled.design))
+            server.keep(self.name, enrolled)
+        design = enrolled.design
         grouping = next((c for c in design.columns if c.name == self.term and c.levels), None)
         model = Modelled(design=design, groups=grouping.name if grouping else None)
-        left_out = _enrol(server, model)
         groups, width = list(grouping.levels) if grouping else ["everyone"], len(design.owners)
         described = {c.name: (len(groups), len(c.levels) or 3) for c in design.columns}
-        shapes: Shapes = {"gram": (width, width), "moments": (2, width), "by_group": described}
+        levels = {column.name: (len(column.levels),) for column in design.columns if column.levels}
+        shapes: Shapes = {
+            "gram": (width, width),
+            "moments": (2, width),
+            "by_group": described,
+            "compared": levels,
+        }
         sums = server.total(SUMS, model, shapes).value
+        server.state.bound = server.settings.secure
         people = sum(site.count("train") for site in server.state.sites.values())
         self._require_estimable(server, design, sums, people)
         counts = {c.name: sums.by_group[c.name] for c in design.columns if c.levels}
         if server.settings.secure:
-            totals = {name: own.sum(axis=0) for name, own in counts.items()}
-            server.ask(VET, PooledCovariates(gram=sums.gram, people=people, level_counts=totals))
+            pooled = PooledCovariates(gram=sums.gram, people=people, level_counts=sums.compared)
+            server.ask(VET, pooled)
         least = max(site.min_subjects for site in server.state.sites.values())
         sizes = counts[grouping.name].sum(axis=1) if grouping else [people]
         state = Participants(
@@ -110,7 +121,7 @@ class Covariates(Stage):
             group_sizes=[round(size) for size in sizes],
             by_group=sums.by_group
             | {name: _suppressed(own, least) for name, own in counts.items()},
-            left_out=left_out,
+            left_out=enrolled.left_out,
         )
         server.state.stages[self.name] = state.model_dump()
 

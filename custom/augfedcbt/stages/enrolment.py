@@ -59,6 +59,10 @@ class CovariateSums(Record):
         dict[str, Array],
         Sent(Kind.COVARIATE_SUMS, Use.SUM, "for each group, its counts and sums of covariates"),
     ]
+    compared: Annotated[
+        dict[str, Array],
+        Sent(Kind.COVARIATE_SUMS, Use.SUM, "the count of each level, if it has more than one"),
+    ]
 
 
 class PooledCovariates(Record):
@@ -138,7 +142,10 @@ def covariate_sums(site: SiteRun, request: Modelled) -> CovariateSums:
     }
     grouping = next((column for column in design.columns if column.name == request.groups), None)
     members = _described(grouping, texts[grouping.name]) if grouping else np.ones((len(matrix), 1))
+    counts = {c.name: _described(c, texts[c.name]).sum(axis=0) for c in design.columns if c.levels}
     return CovariateSums(
+        # Centring takes a site with one level out of that covariate's sums, so it hides nobody.
+        compared={name: own * (np.count_nonzero(own) > 1) for name, own in counts.items()},
         gram=gram_of(matrix),
         moments=np.array([matrix.sum(axis=0), (matrix**2).sum(axis=0)]),
         by_group={c.name: members.T @ _described(c, texts[c.name]) for c in design.columns},
@@ -160,7 +167,8 @@ def vet(site: SiteRun, pooled: PooledCovariates) -> Nothing:
         levels = column.level_numbers(
             list(column_texts(data.cohort, column.name, data.split.train))
         )
-        exposed |= pooled.level_counts[column.name].round()[levels] < least
+        if len(set(levels)) > 1:
+            exposed |= pooled.level_counts[column.name].round()[levels] < least
     if exposed.any() or pooled.people < disclosure.PEOPLE_FOR_A_COLUMN * matrix.shape[1]:
         names = ", ".join(data.cohort.subjects[row] for row in data.split.train[exposed])
         raise Refusal(

@@ -7,6 +7,7 @@ import numpy as np
 
 from augfedcbt.federation.messages import Array, Kind, Nothing, Record, Sent, Step, Use
 from augfedcbt.federation.server.coordinator import Server
+from augfedcbt.federation.server.link import Refused
 from augfedcbt.federation.server.sums import Total
 from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.stages.covariates import Covariates
@@ -15,6 +16,9 @@ from augfedcbt.stages.participants import Participants
 from augfedcbt.statistics.design import Design
 from augfedcbt.statistics.features import features, n_features
 from augfedcbt.statistics.regression import Fit, gram_of, site_sums
+
+# Squares of smaller values would lose digits in fixed point.
+_SMALLEST_MASKED = 1e-6
 
 
 class RegressionSums(Record):
@@ -29,6 +33,10 @@ class RegressionSums(Record):
     ]
     squares: Annotated[
         dict[str, Array], Sent(Kind.REGRESSION_SUMS, Use.SUM, "the sum of each brain value squared")
+    ]
+    withheld: Annotated[
+        dict[str, Array],
+        Sent(Kind.REGRESSION_SUMS, Use.SUM, "which brain values are zero in all but a few people"),
     ]
 
 
@@ -46,14 +54,20 @@ def sums_at(
 ) -> SumsWithMeans:
     """At a site: the sums over its training people. `values` is called as `features` is."""
     data, matrix = site.data, design_matrix(site)
-    sums = {b: site_sums(matrix, values(data.cohort, b, data.split.train)) for b in blocks}
-    cross, squares, totals = ({block: sums[block][n] for block in blocks} for n in range(3))
+    sums = {
+        b: site_sums(matrix, values(data.cohort, b, data.split.train), site.policy.min_subjects)
+        for b in blocks
+    }
+    cross, squares, totals, withheld = (
+        {block: sums[block][n] for block in blocks} for n in range(4)
+    )
     return SumsWithMeans(
         gram=gram_of(matrix),
         cross=cross,
         squares=squares,
         row_total=matrix.sum(axis=0),
         totals=totals,
+        withheld=withheld,
     )
 
 
@@ -72,6 +86,11 @@ def pooled_fits(
     Under masks, the sites judged their people safe in the total of all of them, so all must be in.
     """
     agreement, width = server.agreement, len(study_design(server).owners)
+    if server.settings.secure and min(agreement.typical_edge) < _SMALLEST_MASKED:
+        raise Refused(
+            f"The values of {agreement.views[np.argmin(agreement.typical_edge)]} are too small for "
+            "masked sums of their squares. Import them in smaller units."
+        )
     sizes = {b: (len(agreement.views), n_features(b, len(agreement.regions))) for b in blocks}
     shapes: dict[str, Any] = {
         "gram": (width, width),
@@ -79,14 +98,20 @@ def pooled_fits(
         "squares": sizes,
         "totals": sizes,
     }
+    shapes["withheld"] = sizes
     shapes["cross"] = {block: (views, width, count) for block, (views, count) in sizes.items()}
     total = server.total(step, Nothing(), shapes, every_site=True)
     sums, fits = total.value, {}
     people = sum(server.state.sites[site].count("train") for site in total.sites)
     for block in blocks:
-        fit = Fit.from_sums(
-            sums.gram, sums.cross[block], sums.squares[block], people, len(total.sites)
-        )
+        whole = sums.withheld[block] < 0.5
+        if not whole.all():
+            server.warn(
+                f"{np.count_nonzero(~whole)} of the {whole.size} {block} were left out: at some "
+                "site each is zero in all but a few people, whom its sums would have shown."
+            )
+        cross, squares = sums.cross[block] * whole[:, None], sums.squares[block] * whole
+        fit = Fit.from_sums(sums.gram, cross, squares, people, len(total.sites))
         if isinstance(sums, SumsWithMeans):
             fit.mean_row, fit.mean = sums.row_total / people, sums.totals[block] / people
         fits[block] = fit

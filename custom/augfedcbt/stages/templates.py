@@ -22,6 +22,10 @@ _OWN = "template"
 _POOR = 0.1
 
 
+class TemplateRequest(Progress):
+    with_baseline: bool
+
+
 class SiteTemplate(Record):
     template: Annotated[Array, Sent(Kind.TEMPLATE, Use.MEAN, "its template")]
     baseline: Annotated[
@@ -46,7 +50,7 @@ class _State(Record):
     site_baselines: Arrays = Field(default_factory=dict)
 
 
-TEMPLATE = Step("template", "template", Progress, SiteTemplate)
+TEMPLATE = Step("template", "template", TemplateRequest, SiteTemplate)
 SCORE = Step("score", "score", Candidates, Scores)
 
 
@@ -62,11 +66,12 @@ class Templates(Stage):
     def answers(self) -> Answers:
         return {TEMPLATE: self._template, SCORE: _score}
 
-    def _template(self, site: SiteRun, request: Progress) -> SiteTemplate:
+    def _template(self, site: SiteRun, request: TemplateRequest) -> SiteTemplate:
         training = SiteTraining(site, self.method, request)
         template = training.learner.template(training.model).astype(np.float32)
         site.files.write(_OWN, {"template": template, "model": training.model})
-        return SiteTemplate(template=template, baseline=mean_template(site.networks("train")))
+        baseline = mean_template(site.networks("train")) if request.with_baseline else None
+        return SiteTemplate(template=template, baseline=baseline)
 
     def add_to_copy(self, site: SiteRun, result: Result) -> None:
         if site.files.has(_OWN):
@@ -79,16 +84,24 @@ class Templates(Stage):
     # At the server.
 
     def run(self, server: Server) -> None:
-        request = server.recall(Training.name, TrainingState).progress(server)
-        shape = (len(server.agreement.regions),) * 2
+        trained, shape = (
+            server.recall(Training.name, TrainingState),
+            (len(server.agreement.regions),) * 2,
+        )
+        # Without one site it is no plain average, and against another total it shows that site.
+        allowed = not any(Kind.BASELINE in site.withholds for site in server.state.sites.values())
+        mean = trained.consortium_mean
+        known = mean if server.settings.secure and mean is not None and mean.ndim == 3 else None
+        request = TemplateRequest(
+            **dict(trained.progress(server)), with_baseline=allowed and known is None
+        )
         made = server.total(TEMPLATE, request, {"template": shape, "baseline": shape})
         state = _State(templates={site: own.template for site, own in made.own.items()})
         state.templates[CONSORTIUM] = made.value.template.astype(np.float32)
-        # A baseline that lacks a site would not be the plain average of the training networks.
-        whole = not any(Kind.BASELINE in server.state.sites[s].withholds for s in made.sites)
         means = {site: own.baseline for site, own in made.own.items() if own.baseline is not None}
-        if whole and made.value.baseline is not None and len(means) == len(made.own):
-            state.baseline, state.site_baselines = made.value.baseline.astype(np.float32), means
+        baseline = made.value.baseline if known is None else known.mean(axis=2)
+        if allowed and baseline is not None and len(means) == len(made.own):
+            state.baseline, state.site_baselines = baseline.astype(np.float32), means
         candidates = self._candidates(state.templates, state.baseline)
         shapes = {"scores": dict.fromkeys(candidates, ())}
         if any(site.count("test") for site in server.state.sites.values()):

@@ -35,6 +35,12 @@ def too_influential(leverage: np.ndarray, least: int) -> np.ndarray:
     return (leverage > MOST_LEVERAGE + _ROUNDING) & (least > 2)
 
 
+def too_sparse(values: np.ndarray, least: int) -> np.ndarray:
+    """Which of (people, features) are zero in all but a few people, whom sums would show."""
+    others = np.count_nonzero(values, axis=0)
+    return (others > 0) & (others < min(least, len(values) / 2))
+
+
 def safe_alone(
     matrix: np.ndarray, levels: Sequence[np.ndarray], kept: np.ndarray, least: int
 ) -> np.ndarray:

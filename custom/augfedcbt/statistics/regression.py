@@ -8,24 +8,32 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from augfedcbt.statistics.disclosure import too_sparse
+
 # Below this share of its own size, what is left of a sum of squares is rounding.
 _EXHAUSTED = 1e-10
 
 
-def site_sums(matrix: np.ndarray, views: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
+def site_sums(
+    matrix: np.ndarray, views: Iterable[np.ndarray], least: int
+) -> tuple[np.ndarray, ...]:
     """One site's centred X'Y (views, columns, features), centred y squared, and plain sum of y.
+
+    A fourth array marks the features that it withholds, as fewer than `least` people have them.
 
     Args:
         matrix: (people, columns).
         views: For each view, (people, features).
     """
-    centred, cross, squares, totals = matrix - matrix.mean(axis=0), [], [], []
+    centred, cross, squares, totals, withheld = matrix - matrix.mean(axis=0), [], [], [], []
     for values in views:
-        totals.append(values.sum(axis=0))
+        withheld.append(too_sparse(values, least))
+        totals.append(np.where(withheld[-1], 0, values.sum(axis=0)))
         deviations = values - totals[-1] / len(values)
+        deviations[:, withheld[-1] | (values == values[0]).all(axis=0)] = 0
         cross.append(centred.T @ deviations)
         squares.append(np.einsum("ij,ij->j", deviations, deviations))
-    return np.array(cross), np.array(squares), np.array(totals)
+    return np.array(cross), np.array(squares), np.array(totals), np.array(withheld, dtype=float)
 
 
 def gram_of(matrix: np.ndarray) -> np.ndarray:

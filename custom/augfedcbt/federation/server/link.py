@@ -23,6 +23,17 @@ class Refused(RunError, InputError):
         self.reasons = reasons or {}
 
 
+class SitesLost(RunError):
+    """A masked total needed every site, and was left closed. `failures` says who was missing."""
+
+    def __init__(self, failures: dict[str, str]) -> None:
+        super().__init__(
+            "A masked total must have the same sites as one that was opened before it, or their "
+            f"difference would expose a site. Resume when they are back. {list_reasons(failures)}"
+        )
+        self.failures = failures
+
+
 class Link:
     """Asks sites, and keeps the checkpoint.
 
@@ -83,12 +94,15 @@ class Link:
         request: Request,
         sites: Sequence[str] | None = None,
         timeout: float | None = None,
+        may_return: bool = False,
     ) -> dict[str, Reply]:
         """The replies of all sites, or of `sites`, provided those that failed leave a quorum."""
         poll = self.poll(step, request, lambda _, message: read_reply(step.reply, message), sites)
         poll.timeout = timeout or poll.timeout
         self.transport.carry(poll)
-        self.settle(step, poll.failures, len(self.sites) - len(poll.failures))
+        self.settle(
+            step, poll.failures, len(self.sites) - len(poll.failures), may_return=may_return
+        )
         return poll.replies
 
     def poll(
@@ -120,12 +134,14 @@ class Link:
         valid: int,
         needed: int | None = None,
         round_: int | None = None,
+        may_return: bool = False,
     ) -> None:
         """Stop the run if these failures must stop it, and otherwise record them.
 
         Args:
             valid: How many sites are sound, of which `needed`, by default the quorum, must be.
             round_: The round, counted from 1, if the step is one.
+            may_return: A site that is silent in a decisive step stays in the study all the same.
         """
         refusals = {site: reason for site, reason in failures.items() if reason != NO_ANSWER}
         if step.decisive and refusals:
@@ -142,8 +158,11 @@ class Link:
                 f"Only {valid} site(s) gave a valid reply in {place}, and {needed} are needed "
                 f"({rule}). {list_reasons(reasons)}"
             )
+        leaving = step.decisive and not may_return
+        if leaving and reasons and self.state.bound:
+            raise SitesLost(reasons)
         for site in sorted(reasons):
             incident = Incident(site=site, phase=step.task, round=round_, reason=reasons[site])
             self.state.incidents.append(incident)
-            if step.decisive:
+            if leaving:
                 self.state.sites.pop(site, None)

@@ -22,9 +22,9 @@ from augfedcbt.federation.messages import (
     leaves,
     read_reply,
 )
-from augfedcbt.federation.server.link import Link
+from augfedcbt.federation.server.link import Link, SitesLost
 from augfedcbt.federation.server.masks import Deal
-from augfedcbt.federation.server.poll import NO_ANSWER, Poll, list_reasons
+from augfedcbt.federation.server.poll import NO_ANSWER, Poll
 from augfedcbt.federation.settings import FEWEST_MASKED_SITES
 
 Shape = tuple[int, ...]
@@ -49,17 +49,6 @@ class Total(Generic[Reply]):
     sites: list[str]
     own: dict[str, Reply] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
-
-
-class SitesLost(RunError):
-    """A masked total needed every site, and was left closed. `failures` says who was missing."""
-
-    def __init__(self, failures: dict[str, str]) -> None:
-        super().__init__(
-            "A masked total must have the same sites as one that was opened before it, or their "
-            f"difference would expose a site. Resume when they are back. {list_reasons(failures)}"
-        )
-        self.failures = failures
 
 
 def weighted_mean(values: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:

@@ -62,8 +62,11 @@ class RunFiles:
     def _append(self, name: str, lines: Iterable[str]) -> None:
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / name).open("a", encoding="utf-8") as log:
-                log.writelines(f"{line}\n" for line in lines)
+            with (self.folder / name).open("a+b") as log:
+                # A kill or a full disk may have cut the last line short.
+                log.seek(max(log.tell() - 1, 0))
+                start = "" if log.read(1) in (b"", b"\n") else "\n"
+                log.write((start + "".join(f"{line}\n" for line in lines)).encode())
 
     def _path(self, name: str) -> Path:
         assert self.folder

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,15 +16,17 @@ from augfedcbt.data.cohort import Cohort
 from augfedcbt.federation.messages import Refusal
 from augfedcbt.federation.site.policy import Policy
 from augfedcbt.federation.site.run import SiteData
+from augfedcbt.statistics.disclosure import too_influential
 
 LEDGER_FILE = "ledger.sqlite"
 FORMAT_VERSION = 1
 _SCHEMA = (
     "charges (token TEXT PRIMARY KEY, time TEXT, run TEXT, epsilon REAL, delta REAL)",
-    "scans (digest TEXT PRIMARY KEY, person TEXT)",
-    "sums (weights TEXT PRIMARY KEY, run TEXT, whole_group INTEGER)",
+    "sums (unit TEXT, run TEXT, weights TEXT, whole_group INTEGER)",
 )
 _ROUNDING = 1e-9
+# Each person's weight in a sum, as JSON, and whether it is a plain sum over a whole group.
+_Sum = tuple[str, bool]
 
 
 @dataclass(frozen=True)
@@ -61,24 +63,30 @@ class Ledger:
         """Record the groups that exact sums are about to leave for, unless the policy refuses.
 
         Args:
-            source: The cohort as it was loaded, by whose scans people are recognised.
+            source: The cohort as it was loaded. An import can rename a scan, or give a name to
+                another scan, so groups are kept both by person and by their scans' values.
         """
+        units = {
+            "person": source.people or source.subjects,
+            "scan": [hashlib.sha256(scan.data).hexdigest() for scan in source.networks],
+        }
         with self._transaction() as database:
-            person = {row: _person(database, source, row) for rows in data.split for row in rows}
-            sums = [({person[row]: 1.0 for row in rows}, True) for rows in data.split if len(rows)]
-            for column in () if data.weights is None else data.weights.T.tolist():
-                trained = (person[row] for row in data.split.train)
-                sums.append((dict(zip(trained, column, strict=True)), False))
-            rows = [(json.dumps(weights, sort_keys=True), run, whole) for weights, whole in sums]
-            added = database.executemany("INSERT OR IGNORE INTO sums VALUES (?, ?, ?)", rows)
-            if added.rowcount and policy.refuse_differencing:
-                released = database.execute("SELECT weights, whole_group FROM sums").fetchall()
-                if _singles_out(released, set(person.values()), policy.min_subjects):
+            for unit, names in units.items():
+                query = "SELECT weights, whole_group FROM sums WHERE unit = ?"
+                before = database.execute(query, [unit]).fetchall()
+                added = [own for own in _sums(names, data) if own not in before]
+                if (
+                    added
+                    and policy.refuse_differencing
+                    and _exposes(before, added, policy.min_subjects)
+                ):
                     raise Refusal(
                         "its groups of people, compared with those of earlier studies, would "
                         "single someone out. Use the cohort, fractions and covariates of an "
                         "earlier study, or differential privacy."
                     )
+                rows = [(unit, run, *own) for own in added]
+                database.executemany("INSERT INTO sums VALUES (?, ?, ?, ?)", rows)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -98,21 +106,31 @@ def _spent(database: sqlite3.Connection, but: str) -> tuple[float, float]:
     return database.execute(query, [but]).fetchone()
 
 
-def _person(database: sqlite3.Connection, cohort: Cohort, row: int) -> str:
-    """A scan that was seen before keeps its person, whatever a later import calls it."""
-    digest = hashlib.sha256(cohort.networks[row].data).hexdigest()
-    named = (cohort.people or cohort.subjects)[row]
-    database.execute("INSERT OR IGNORE INTO scans VALUES (?, ?)", [digest, named])
-    return database.execute("SELECT person FROM scans WHERE digest = ?", [digest]).fetchone()[0]
+def _sums(names: Sequence[str], data: SiteData) -> list[_Sum]:
+    sums = [({names[row]: 1.0 for row in rows}, True) for rows in data.split if len(rows)]
+    trained = [names[row] for row in data.split.train]
+    for column in () if data.weights is None else data.weights.T.tolist():
+        sums.append((dict(zip(trained, column, strict=True)), False))
+    return [(json.dumps(weights, sort_keys=True), whole) for weights, whole in sums]
 
 
-def _singles_out(released: list[tuple[str, int]], current: set[str], least: int) -> bool:
-    """Whether the groups overlap in, or differ by, a few people, or sums can be solved for one."""
-    sums = [json.loads(weights) for weights, _ in released]
-    people = sorted(current.union(*sums))
+def _exposes(before: list[_Sum], added: list[_Sum], least: int) -> bool:
+    """Whether the added sums leave someone in too small a group, or easier to solve for."""
+    sums = [json.loads(weights) for weights, _ in before + added]
+    people = sorted(set().union(*sums))
     weights = np.array([[own.get(person, 0.0) for own in sums] for person in people])
-    memberships = weights[:, [bool(whole) for _, whole in released]]
-    if min(Counter(map(bytes, memberships)).values()) < least:
-        return True
-    leverage = np.einsum("ij,ji->i", weights, np.linalg.pinv(weights, rcond=1e-8))
-    return least > 2 and bool(leverage.max() > 0.5 + _ROUNDING)
+    whole = np.array([bool(is_group) for _, is_group in before + added])
+
+    def exposure(count: int) -> tuple[np.ndarray, np.ndarray]:
+        """From the first sums: how many share all of each person's groups, and each leverage."""
+        known, cells = weights[:, :count], list(map(bytes, weights[:, :count][:, whole[:count]]))
+        sizes = Counter(cells)
+        sharing = np.where(known.any(axis=1), [sizes[cell] for cell in cells], np.inf)
+        return sharing, np.einsum("ij,ji->i", known, np.linalg.pinv(known, rcond=1e-8))
+
+    (shared_before, leverage_before), (shared, leverage) = (
+        exposure(len(before)),
+        exposure(len(sums)),
+    )
+    solvable = too_influential(leverage, least) & (leverage > leverage_before + 1e-6)
+    return bool((solvable | (shared < np.minimum(shared_before, least))).any())
