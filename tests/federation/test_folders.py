@@ -10,7 +10,7 @@ from builders import QUICK, assert_same_templates, saved, small_cohort, small_si
 from command import augfedcbt as command
 
 import augfedcbt
-from augfedcbt import InputError
+from augfedcbt import InputError, cli
 from augfedcbt.federation.door import Door
 from augfedcbt.report.page import Report
 
@@ -194,3 +194,17 @@ def test_simulate_points_to_run_before_it_exhausts_the_machine(tmp_path, monkeyp
     monkeypatch.setattr("augfedcbt.flare.simulation.memory_limit", lambda: 10**9)
     with pytest.raises(InputError, match=r"needs about .* GB.*`augfedcbt run`"):
         augfedcbt.simulate(small_sites(), tmp_path / "run")
+
+
+def test_no_command_passes_over_a_fault(tmp_path):
+    good, bad = (augfedcbt.run(small_sites(), **MEDIAN) for _ in range(2))
+    bad.faults = ["Training collapsed."]
+    bad.save(tmp_path / "bad")
+    for runs, name in [((tmp_path / "bad", good), "bad"), ((good, bad), "Run b")]:
+        with pytest.raises(InputError, match=f"{name} cannot be compared. Training collapsed"):
+            augfedcbt.compare(*runs, tmp_path / "comparison")
+    assert not (tmp_path / "comparison").exists()
+    for name in ("report", "resume"):
+        with pytest.raises(augfedcbt.RunError, match="Training collapsed"):
+            cli.app([name, str(tmp_path / "bad")], standalone_mode=False)
+    assert (tmp_path / "bad" / "report.html").exists()

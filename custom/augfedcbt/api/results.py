@@ -105,11 +105,19 @@ def compare(
 
     Returns:
         The differences, A minus B, as `.difference`, `.regions`, `.edges` and `.sites`.
+
+    Raises:
+        InputError: A run has `faults`, or the two are not comparable.
     """
     from augfedcbt.evaluation.comparison import Comparison
     from augfedcbt.report.comparison import comparison_report
 
-    comparison = Comparison(as_result(a), as_result(b))
+    runs = [as_result(a), as_result(b)]
+    for given, run, letter in zip((a, b), runs, "ab", strict=True):
+        if run.faults:
+            name = f"Run {letter}" if isinstance(given, Result) else given
+            raise InputError(f"{name} cannot be compared. {' '.join(run.faults)}")
+    comparison = Comparison(*runs)
     if out is not None:
         if (Path(out) / stored.RESULT_FILE).exists():
             raise InputError(

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from augfedcbt.errors import RunError
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -51,6 +53,12 @@ def show_result(result: "Result") -> None:
         *(f"Warning: {text}" for text in result.warnings if text not in result.faults),
         sep="\n",
     )
+
+
+def fail_on_faults(result: "Result") -> None:
+    """End the command with the reasons why its result must not be used, if there are any."""
+    if result.faults:
+        raise RunError(" ".join(result.faults))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 import augfedcbt
-from augfedcbt.cli.display import show_table
+from augfedcbt.cli.display import fail_on_faults, show_table
 from augfedcbt.cli.options import AtlasFiles, text
 
 
@@ -20,7 +20,11 @@ def report(
     Example:
       augfedcbt report run
     """
+    from augfedcbt.evaluation.experiment import PLAN_FILE
+
     print(f"Report: {augfedcbt.write_report(folder, atlas_files or ())}")
+    if not (folder / PLAN_FILE).exists():
+        fail_on_faults(augfedcbt.load_result(folder))
 
 
 def compare(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument
 
 import augfedcbt
-from augfedcbt.cli.display import progress_bar, show_result, show_table
+from augfedcbt.cli.display import fail_on_faults, progress_bar, show_result, show_table
 from augfedcbt.cli.options import (
     Assignments,
     BundleCode,
@@ -19,7 +19,7 @@ from augfedcbt.cli.options import (
     study_settings,
     text,
 )
-from augfedcbt.errors import InputError, RunError
+from augfedcbt.errors import InputError
 
 if TYPE_CHECKING:
     from augfedcbt.api.results import Result
@@ -163,10 +163,9 @@ def _watch(work: Callable[..., "Result"], out: Path) -> None:
         result = work(progress=update)
     if NOTHING_TO_RESUME in result.warnings:
         print(NOTHING_TO_RESUME)
-        return
-    show_result(result)
-    print(f"Report: {out / 'report.html'}")
-    if result.templates and (out / "tb_events").is_dir():
-        print(f"TensorBoard: tensorboard --logdir {out / 'tb_events'}")
-    if result.faults:
-        raise RunError(" ".join(result.faults))
+    else:
+        show_result(result)
+        print(f"Report: {out / 'report.html'}")
+        if result.templates and (out / "tb_events").is_dir():
+            print(f"TensorBoard: tensorboard --logdir {out / 'tb_events'}")
+    fail_on_faults(result)
