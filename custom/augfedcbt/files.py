@@ -1,5 +1,6 @@
 """Atomic writes, and array files read without pickle."""
 
+import hashlib
 import json
 import lzma
 import math
@@ -106,6 +107,12 @@ def read_arrays(path: Path, vet: ShapeCheck | None = None) -> dict[str, np.ndarr
             with archive.open(name) as stream:
                 arrays[name.removesuffix(".npy")] = _read_npy(stream, path, vet)
         return arrays
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file, in hexadecimal."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def array_names(path: Path) -> set[str]:

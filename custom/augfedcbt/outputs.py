@@ -4,7 +4,6 @@ A folder's hidden record lists, for each kind of output in it, the files and the
 that is not listed, or has changed since, is the user's.
 """
 
-import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel, ValidationError
 
 from augfedcbt.errors import InputError
-from augfedcbt.files import move_all, write_json
+from augfedcbt.files import file_digest, move_all, write_json
 from augfedcbt.unrecorded_outputs import recognise
 
 RECORD_FILE = ".augfedcbt.json"
@@ -45,7 +44,9 @@ def replacing(
         new, old = Path(scratch, "new"), Path(scratch, "old")
         new.mkdir()
         yield new
-        written = {name: _digest(new / name) for name in _files_under(new) if name != RECORD_FILE}
+        written = {
+            name: file_digest(new / name) for name in _files_under(new) if name != RECORD_FILE
+        }
         record, kinds, inputs = _read_record(folder), {output, *outdates}, list(inputs)
         ours = _still_ours(folder, record, kinds) - _relative(inputs, folder)
         _require_free(folder, written, ours, inputs)
@@ -98,7 +99,9 @@ def _read_record(folder: Path) -> _Record:
         found = recognise(folder)
         return _Record(
             outputs={
-                kind: {p.relative_to(folder).as_posix(): _digest(p) for p in paths if p.is_file()}
+                kind: {
+                    p.relative_to(folder).as_posix(): file_digest(p) for p in paths if p.is_file()
+                }
                 for kind, paths in found.items()
             }
         )
@@ -117,7 +120,7 @@ def _still_ours(folder: Path, record: _Record, kinds: Collection[str]) -> set[st
         if (path := folder / name).is_file()
         and not path.is_symlink()
         and path.resolve().is_relative_to(root)
-        and _digest(path) == digest
+        and file_digest(path) == digest
     }
 
 
@@ -132,8 +135,3 @@ def _files_under(folder: Path) -> list[str]:
 
 def _depth(name: str) -> tuple[int, bool]:
     return name.count("/"), not name.endswith(".json")
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from builders import QUICK, assert_same_templates, saved, small_cohort, small_sites
+from builders import QUICK, assert_same_templates, hospitals, saved, small_cohort, small_sites
 from command import augfedcbt as command
 
 import augfedcbt
@@ -170,6 +170,8 @@ def test_a_failed_run_gives_the_cause_and_not_a_deleted_log(monkeypatch):
     ("name", "write"),
     [
         ("templates/consortium.npy", lambda path: np.save(path, np.full((8, 8), np.nan))),
+        ("templates/consortium.npy", lambda path: np.save(path, np.zeros((8, 8)))),
+        ("baselines/B.npy", lambda path: shutil.copy(path.with_name("A.npy"), path)),
         ("templates/A.npy", lambda path: np.save(path, np.ones((7, 7)))),
         ("baseline.npy", lambda path: np.save(path, np.ones((8, 8), dtype=bool))),
         ("model.npz", lambda path: np.savez(path, median=np.ones((8, 8)))),
@@ -208,3 +210,12 @@ def test_no_command_passes_over_a_fault(tmp_path):
         with pytest.raises(augfedcbt.RunError, match="Training collapsed"):
             cli.app([name, str(tmp_path / "bad")], standalone_mode=False)
     assert (tmp_path / "bad" / "report.html").exists()
+
+
+def test_the_fit_of_another_run_is_refused(tmp_path):
+    for name, sizes in {"ours": (60, 44, 36), "other": (60, 44, 40)}.items():
+        augfedcbt.run(hospitals(sizes), analysis="norms", covariates="age").save(tmp_path / name)
+    assert augfedcbt.load_result(tmp_path / "ours").norms
+    shutil.copy(tmp_path / "other" / "norms" / "fit.npz", tmp_path / "ours" / "norms")
+    with pytest.raises(InputError, match=r"fit\.npz is damaged, edited or of another run"):
+        augfedcbt.load_result(tmp_path / "ours")

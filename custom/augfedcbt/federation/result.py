@@ -1,6 +1,5 @@
 """A finished run, and its folder."""
 
-import hashlib
 import platform
 from collections.abc import Iterable
 from functools import cache
@@ -17,7 +16,15 @@ from augfedcbt.federation.messages import Arrays, InvalidReply, Record, Wire
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.settings import Name, SiteName
 from augfedcbt.federation.store import read_state, write_state
-from augfedcbt.files import read_array, read_arrays, write_array, write_arrays, write_json
+from augfedcbt.files import (
+    file_digest,
+    read_array,
+    read_arrays,
+    reading,
+    write_array,
+    write_arrays,
+    write_json,
+)
 from augfedcbt.outputs import replacing
 from augfedcbt.tables import write_table
 from augfedcbt.version import __version__
@@ -182,8 +189,11 @@ class Result(Agreement):
             has_baseline=self.baseline is not None,
             has_site_baselines=bool(self.site_baselines),
             has_model=bool(self.model),
-            model_sha256=_digest(self.model),
             part_names=tuple(self.parts),
+            sha256={
+                path.relative_to(folder).as_posix(): file_digest(path)
+                for path in sorted(folder.rglob("*.np[yz]"))
+            },
         )
         written = self.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
         write_json(folder / RESULT_FILE, written | contents.model_dump())
@@ -207,9 +217,16 @@ class Result(Agreement):
         return result
 
     def _read_arrays(self, folder: Path, contents: "_Contents") -> None:
+        def unchanged(*parts: str) -> Path:
+            path, expected = folder.joinpath(*parts), contents.sha256.get("/".join(parts))
+            with reading(path):
+                if expected and file_digest(path) != expected:
+                    raise InputError(f"{path} is damaged, edited or of another run. Copy it again.")
+            return path
+
         @cache
         def matrix(*parts: str) -> np.ndarray:
-            path, shape = folder.joinpath(*parts), (len(self.regions),) * 2
+            path, shape = unchanged(*parts), (len(self.regions),) * 2
             array = read_array(path)
             if array.shape != shape or not _is_finite(array):
                 raise InputError(f"{path} is not a finite matrix of shape {shape}. Copy it again.")
@@ -221,33 +238,29 @@ class Result(Agreement):
             if contents.has_site_baselines and name != CONSORTIUM:
                 self.site_baselines[name] = matrix("baselines", f"{name}.npy")
         self.baseline = matrix("baseline.npy") if contents.has_baseline else None
-        self.model = read_arrays(folder / "model.npz") if contents.has_model else {}
-        expected = contents.model_sha256 or _digest(self.model)
-        if _digest(self.model) != expected or not all(map(_is_finite, self.model.values())):
+        self.model = read_arrays(unchanged("model.npz")) if contents.has_model else {}
+        if not all(map(_is_finite, self.model.values())):
             raise InputError(f"{folder / 'model.npz'} is damaged or of another run. Copy it again.")
         for name in contents.part_names:
-            self.add(Part.restore(name, read_state(folder / name / _FIT_FILE)))
+            self.add(Part.restore(name, read_state(unchanged(name, _FIT_FILE))))
 
 
 class _Contents(Record):
     """The keys of result.json that say which files belong to it."""
 
-    model_config = ConfigDict(extra="ignore", protected_namespaces=())
+    model_config = ConfigDict(extra="ignore")
 
     template_names: tuple[Name, ...]
     has_baseline: bool
     has_site_baselines: bool = False
     has_model: bool
-    model_sha256: str = ""
     part_names: tuple[Name, ...] = ()
+    # Of each array file, by its place in the folder. Format 1 has none.
+    sha256: dict[str, str] = Field(default_factory=dict)
 
 
 def _is_finite(array: np.ndarray) -> bool:
     return array.dtype.kind == "f" and bool(np.isfinite(array).all())
-
-
-def _digest(model: Arrays) -> str:
-    return hashlib.sha256(b"".join(model[name].tobytes() for name in sorted(model))).hexdigest()
 
 
 def find_one(folder: Path, name: str, what: str) -> Path:
