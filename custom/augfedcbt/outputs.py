@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from augfedcbt.errors import InputError
 from augfedcbt.files import file_digest, move_all, write_json
-from augfedcbt.unrecorded_outputs import recognise
+from augfedcbt.unrecorded_outputs import holds_experiment, recognise
 
 RECORD_FILE = ".augfedcbt.json"
 
@@ -71,6 +71,14 @@ def require_replaceable(
     _require_folder(folder)
     ours = _still_ours(folder, _read_record(folder), kinds) - _relative(inputs, folder)
     _require_free(folder, names, ours, inputs)
+
+
+def require_no_experiment(folder: Path) -> None:
+    """Refuse an experiment's folder for other work: a folder has room for one report."""
+    if holds_experiment(folder):
+        raise InputError(
+            f"{folder} holds an experiment, whose report would be lost. Choose another --out."
+        )
 
 
 def _require_folder(folder: Path) -> None:

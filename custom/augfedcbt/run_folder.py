@@ -24,7 +24,7 @@ from augfedcbt.federation.site.files import STATE_FOLDER
 from augfedcbt.federation.site.policy import SiteConfig
 from augfedcbt.federation.stage import Study
 from augfedcbt.files import atomic_folder, write_json
-from augfedcbt.outputs import RECORD_FILE, replacing, require_replaceable
+from augfedcbt.outputs import RECORD_FILE, replacing, require_no_experiment, require_replaceable
 
 SITE_FILES, BOARD_FOLDER = "site_files", "tb_events"
 _IN_PROCESS, _OWN_COHORT = "in_process", ".cohort.npz"
@@ -57,6 +57,7 @@ class RunFolder:
 
     def require_free(self, sources: Mapping[str, Cohort | Path]) -> None:
         """Refuse now what could not be written at the end."""
+        require_no_experiment(self.out)
         inputs = [path for path in sources.values() if isinstance(path, Path)]
         own = [
             f"{SITE_FILES}/{site}/{name}"

@@ -15,7 +15,7 @@ _EXPERIMENT_TABLES = ("scores.csv", "summary.csv", "paired_differences.csv")
 def recognise(folder: Path) -> dict[str, list[Path]]:
     """By kind of output, the files that release 0.1 would have written. Some may not exist."""
     result, page = list(_result(folder)), list(_page(folder))
-    experiment = "cohort_sha256" in _json(folder / "experiment.json")
+    experiment = holds_experiment(folder)
     if experiment:
         page += [folder / name for name in _EXPERIMENT_TABLES]
     comparison = not experiment and _holds(folder / "report.html", b"<h1>Two templates compared")
@@ -26,6 +26,11 @@ def recognise(folder: Path) -> dict[str, list[Path]]:
         "scores": list(_scores(folder)),
         "cohorts": [path for path in folder.glob("cohorts/synthetic_?.npz") if _is_synthetic(path)],
     }
+
+
+def holds_experiment(folder: Path) -> bool:
+    """Whether an experiment of any release was begun in the folder."""
+    return "cohort_sha256" in _json(folder / "experiment.json")
 
 
 def _result(folder: Path) -> Iterator[Path]:

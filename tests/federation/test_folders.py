@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from command import augfedcbt as command
 
 import augfedcbt
 from augfedcbt import InputError, cli
+from augfedcbt.evaluation.experiment import plan_experiment
 from augfedcbt.federation.door import Door
 from augfedcbt.report.page import Report
 
@@ -219,3 +221,24 @@ def test_the_fit_of_another_run_is_refused(tmp_path):
     shutil.copy(tmp_path / "other" / "norms" / "fit.npz", tmp_path / "ours" / "norms")
     with pytest.raises(InputError, match=r"fit\.npz is damaged, edited or of another run"):
         augfedcbt.load_result(tmp_path / "ours")
+
+
+def test_a_run_and_an_experiment_never_share_a_folder(tmp_path):
+    experiment, (cohort,) = tmp_path / "experiment", saved({"A": small_cohort(60)}, tmp_path)
+    plan_experiment(cohort, experiment, ["fedmedian"], {"subjects": 60, "partition": "random"})
+    result = augfedcbt.run(small_sites(), tmp_path / "finished", **MEDIAN)
+    interrupt(small_sites(), tmp_path / "interrupted")
+    before = content(tmp_path)
+    for write in (
+        partial(augfedcbt.run, small_sites(), **MEDIAN),
+        partial(augfedcbt.compare, result, result),
+        augfedcbt.demo,
+        result.save,
+        result.report,
+    ):
+        with pytest.raises(InputError, match="holds an experiment"):
+            write(experiment)
+    for run in ("finished", "interrupted"):
+        with pytest.raises(InputError, match="holds a run"):
+            augfedcbt.reproduce(cohort, tmp_path / run)
+    assert content(tmp_path) == before

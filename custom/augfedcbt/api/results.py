@@ -13,6 +13,7 @@ from augfedcbt.errors import InputError
 from augfedcbt.federation import result as stored
 from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.flare.layout import STATUS_FILE, Status, deployment_failures
+from augfedcbt.outputs import require_no_experiment
 from augfedcbt.stages.harmonize import Harmonization
 from augfedcbt.stages.norms_model import Norms
 
@@ -56,6 +57,7 @@ class Result(stored.Result):
         """
         from augfedcbt.report.run import run_report
 
+        require_no_experiment(Path(folder))
         geometry = [Path(path) for path in atlas_files]
         return run_report(self, geometry).save(Path(folder), geometry)
 
@@ -119,10 +121,8 @@ def compare(
             raise InputError(f"{name} cannot be compared. {' '.join(run.faults)}")
     comparison = Comparison(*runs)
     if out is not None:
-        if (Path(out) / stored.RESULT_FILE).exists():
-            raise InputError(
-                f"{out} holds a run, whose report would be lost. Choose another --out."
-            )
+        stored.require_no_run(Path(out))
+        require_no_experiment(Path(out))
         names = [f"a {r.method} run" if isinstance(r, Result) else Path(r).name for r in (a, b)]
         comparison_report(comparison, *names).save(Path(out))
     return comparison

@@ -16,7 +16,7 @@ from augfedcbt.federation.result import RESULT_FILE
 from augfedcbt.federation.settings import check_changes
 from augfedcbt.federation.stage import Study
 from augfedcbt.flare import simulation
-from augfedcbt.outputs import replacing
+from augfedcbt.outputs import replacing, require_no_experiment
 from augfedcbt.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ def simulate(
 def demo(out: PathLike = "demo", *, progress: Watcher | None = None, **settings: Any) -> Result:
     """`simulate` on three synthetic hospitals, whose cohorts are kept in `out`/cohorts."""
     plan_study(settings)
+    require_no_experiment(Path(out))
     cohorts = synthetic_cohorts()
     with replacing(Path(out), "cohorts") as new:
         for name, cohort in cohorts.items():

@@ -25,7 +25,7 @@ from augfedcbt.evaluation.plan import FORMAT_VERSION, Plan, Run, cohort_digest
 from augfedcbt.evaluation.protocol import Design, draw_trial
 from augfedcbt.federation.door import usable_cores
 from augfedcbt.federation.messages import Arrays
-from augfedcbt.federation.result import software_versions
+from augfedcbt.federation.result import require_no_run, software_versions
 from augfedcbt.federation.stage import Study
 from augfedcbt.federation.store import read_state, write_state
 from augfedcbt.files import write_json
@@ -100,6 +100,7 @@ def plan_experiment(
         raise InputError(f"method={unknown[0]!r} is unknown. Choose from {', '.join(ARMS)}.")
     if fixed := sorted(_NOT_FOR_USERS & set(training)):
         raise InputError(f"An experiment sets {fixed[0]} itself. To choose methods, use --method.")
+    require_no_run(out)
     cohort = load_cohort(cohort_path)
     plan = Plan(
         design=design,

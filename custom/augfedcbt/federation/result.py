@@ -25,7 +25,7 @@ from augfedcbt.files import (
     write_arrays,
     write_json,
 )
-from augfedcbt.outputs import replacing
+from augfedcbt.outputs import replacing, require_no_experiment
 from augfedcbt.tables import write_table
 from augfedcbt.version import __version__
 
@@ -166,6 +166,7 @@ class Result(Agreement):
 
     def save(self, folder: str | Path) -> None:
         """Write the result into `folder`, in place of an earlier one and its report."""
+        require_no_experiment(Path(folder))
         with replacing(Path(folder), "result", outdates=["report"]) as new:
             self.write(new)
 
@@ -261,6 +262,12 @@ class _Contents(Record):
 
 def _is_finite(array: np.ndarray) -> bool:
     return array.dtype.kind == "f" and bool(np.isfinite(array).all())
+
+
+def require_no_run(folder: Path) -> None:
+    """Refuse the folder of a run, finished or not, for other work: it has room for one report."""
+    if (folder / RESULT_FILE).exists() or (folder / UNFINISHED).exists():
+        raise InputError(f"{folder} holds a run, whose report would be lost. Choose another --out.")
 
 
 def find_one(folder: Path, name: str, what: str) -> Path:
