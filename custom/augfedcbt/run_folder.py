@@ -28,6 +28,7 @@ from augfedcbt.outputs import RECORD_FILE, replacing, require_no_experiment, req
 
 SITE_FILES, BOARD_FOLDER = "site_files", "tb_events"
 _IN_PROCESS, _OWN_COHORT = "in_process", ".cohort.npz"
+_SET_ASIDE = "set-aside-"
 _WORK = ("local", "flare", "flare.log", "job", SITE_FILES, _IN_PROCESS)
 _USUAL_FILES = (RESULT_FILE, "report.html", "model.npz", "baseline.npy", "templates/consortium.npy")
 
@@ -96,7 +97,7 @@ class RunFolder:
             state.save(self.checkpoint_file)
             return f"Continued the interrupted run in {self.out} after round {state.rounds_done}."
         if self.resumable:
-            aside = next(p for n in count(1) if not (p := self.out / f"set-aside-{n}").exists())
+            aside = next(p for n in count(1) if not (p := self.out / f"{_SET_ASIDE}{n}").exists())
             aside.mkdir()
             self.work.rename(aside / UNFINISHED)
             note = (
@@ -121,7 +122,13 @@ class RunFolder:
             config = SiteConfig.read(file)
             path, began_in = next(iter(config.cohorts.values())), config.runs_dir.parents[1]
             if path.anchor == began_in.anchor:
-                moved = Path(os.path.normpath(self.work / os.path.relpath(path, began_in)))
+                # Setting aside takes the work one level down, and leaves all else where it was.
+                aside = (
+                    self.out.name.startswith(_SET_ASIDE) and self.out.name != began_in.parent.name
+                )
+                left_behind = aside and not path.is_relative_to(began_in)
+                origin = self.out.parent / UNFINISHED if left_behind else self.work
+                moved = Path(os.path.normpath(origin / os.path.relpath(path, began_in)))
                 went_along = path.is_relative_to(began_in.parent) or not path.exists()
                 path = moved if went_along and moved.exists() else path
             paths[file.name.split(".")[1]] = path

@@ -242,3 +242,14 @@ def test_a_run_and_an_experiment_never_share_a_folder(tmp_path):
         with pytest.raises(InputError, match="holds a run"):
             augfedcbt.reproduce(cohort, tmp_path / run)
     assert content(tmp_path) == before
+
+
+@pytest.mark.parametrize("place", ["sites", "run/cohorts", None])
+def test_a_run_that_was_set_aside_resumes_after_a_move(tmp_path, place):
+    project = tmp_path / "project"
+    cohorts = saved(small_sites(), project / place) if place else small_sites()
+    interrupt(cohorts, project / "run")
+    interrupt(cohorts, project / "run", seed=1)
+    shutil.move(project, tmp_path / "elsewhere")
+    result = augfedcbt.resume(tmp_path / "elsewhere" / "run" / "set-aside-1")
+    assert_same_templates(result, augfedcbt.run(small_sites(), **MEDIAN))
