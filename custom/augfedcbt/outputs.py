@@ -73,6 +73,11 @@ def require_replaceable(
     _require_free(folder, names, ours, inputs)
 
 
+def recorded_files(folder: Path, output: str) -> list[str]:
+    """The places in `folder` of the files that we wrote as this kind of output."""
+    return list(_read_record(folder).outputs.get(output, {}))
+
+
 def require_no_experiment(folder: Path) -> None:
     """Refuse an experiment's folder for other work: a folder has room for one report."""
     if holds_experiment(folder):

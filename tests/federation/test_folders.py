@@ -14,6 +14,7 @@ import augfedcbt
 from augfedcbt import InputError, cli
 from augfedcbt.evaluation.experiment import plan_experiment
 from augfedcbt.federation.door import Door
+from augfedcbt.report.methods_text import methods_paragraph
 from augfedcbt.report.page import Report
 
 MEDIAN = {"method": "fedmedian"}
@@ -253,3 +254,24 @@ def test_a_run_that_was_set_aside_resumes_after_a_move(tmp_path, place):
     shutil.move(project, tmp_path / "elsewhere")
     result = augfedcbt.resume(tmp_path / "elsewhere" / "run" / "set-aside-1")
     assert_same_templates(result, augfedcbt.run(small_sites(), **MEDIAN))
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_a_scale_that_leaves_nothing_of_the_networks_is_a_fault():
+    scales = dict.fromkeys(small_cohort().views, 1e300)
+    (fault,) = augfedcbt.run(small_sites(), view_scale=scales, **MEDIAN).faults
+    assert "view_scale" in fault
+
+
+def test_tensorboard_is_not_offered_for_the_users_own_events(tmp_path, capsys):
+    (tmp_path / "tb_events" / "A").mkdir(parents=True)
+    (tmp_path / "tb_events" / "A" / "events.out.tfevents.1").write_text("mine")
+    paths = map(str, saved(small_sites(), tmp_path))
+    cli.app(["run", *paths, f"--out={tmp_path}", "--method=fedmedian"], standalone_mode=False)
+    assert capsys.readouterr().out.splitlines()[-1].startswith("Report:")
+
+
+@pytest.mark.parametrize(("at", "when"), [(0.1, "Before the first round"), (0.25, "After round 1")])
+def test_the_methods_text_says_when_augmentation_began(at, when):
+    result = augfedcbt.run(small_sites(), augment_at=at, **QUICK)
+    assert f"{when} each site fitted" in methods_paragraph(result)

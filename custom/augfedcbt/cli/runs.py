@@ -158,6 +158,8 @@ def reproduce(
 
 def _watch(work: Callable[..., "Result"], out: Path) -> None:
     from augfedcbt.api.runs import NOTHING_TO_RESUME
+    from augfedcbt.outputs import recorded_files
+    from augfedcbt.run_folder import BOARD_FOLDER
 
     with progress_bar() as update:
         result = work(progress=update)
@@ -166,6 +168,7 @@ def _watch(work: Callable[..., "Result"], out: Path) -> None:
     else:
         show_result(result)
         print(f"Report: {out / 'report.html'}")
-        if result.templates and (out / "tb_events").is_dir():
-            print(f"TensorBoard: tensorboard --logdir {out / 'tb_events'}")
+        ours = (Path(name).parts[0] for name in recorded_files(out, "result"))
+        if result.templates and BOARD_FOLDER in ours:
+            print(f"TensorBoard: tensorboard --logdir {out / BOARD_FOLDER}")
     fail_on_faults(result)

@@ -25,8 +25,10 @@ def _build(choices: Choices, *, averages: bool, augments: bool) -> Method:
         return dgn_method(choices, combiner, lambda result: " ".join([*sentences, MEDIAN]))
 
     def describe(result: Result) -> str:
+        rounds = result.augment_round
+        when = f"After round {rounds}" if rounds else "Before the first round"
         generates = (
-            f"After {result.augment_round} rounds each site fitted its own generator (MGN; "
+            f"{when} each site fitted its own generator (MGN; "
             "Pala and Rekik, 2022), added one shared noise matrix to its subjects' CBTs, and "
             "from then on also trained on the networks generated from them (Chen et al., 2024)."
         )

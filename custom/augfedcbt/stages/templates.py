@@ -155,6 +155,11 @@ def _score(site: SiteRun, request: Candidates) -> Scores:
 
 def _faults(result: Result) -> list[str]:
     """In the templates' units a typical edge is 1, unless the scales were given."""
+    if result.one_template and not result.template.any():
+        return [
+            "Every edge of the template is zero. Do not use this result. If you gave view_scale, "
+            "it is too large for these networks: leave it out and run it again."
+        ]
     sizes = np.divide(result.typical_edge or result.view_scale, result.view_scale)
     for name, template in reversed(result.templates.items()):
         size = np.abs(template).mean()
