@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from builders import hospitals, small_cohort, small_sites
+from builders import hospitals, saved, small_cohort, small_sites
 from consortium import Consortium, policy
 from hypothesis import given
 from hypothesis import strategies as st
+from typer import Exit
 
 import augfedcbt
+from augfedcbt.cli.cohorts import check
+from augfedcbt.data.checks import examine
 from augfedcbt.federation.settings import StudySettings
 from augfedcbt.federation.site.split import split_people
 
@@ -53,9 +56,12 @@ def test_a_second_scan_changes_no_statistic_and_the_site_lists_it(tmp_path):
     assert list(listed) == ["train"] * 60 + ["not used"] * 60
 
 
-def test_one_subject_in_other_units_stops_the_run_and_only_the_site_learns_who(tmp_path):
+@pytest.mark.parametrize("factor", [1000, 10, 0.1, 0.001])
+def test_one_subject_in_other_units_stops_the_run_and_only_the_site_learns_who(tmp_path, factor):
     cohorts = small_sites()
-    cohorts["B"].networks[3, ..., 2] *= 1000
+    assert not examine(cohorts["B"], 5).problems
+    cohorts["B"].networks[3, ..., 2] *= factor
+    assert "subject_4 (view_3" in examine(cohorts["B"], 5).problems[0]
     with pytest.raises(augfedcbt.InputError, match=r"B cannot take part.*subject_4 \(view_3"):
         augfedcbt.run(cohorts, method="fedmedian")
     with pytest.raises(augfedcbt.RunError, match="B: it has a subject whose values") as refused:
@@ -87,3 +93,20 @@ def test_a_final_fit_trains_on_everyone():
         {},
         None,
     )
+
+
+def test_a_region_to_leave_out_that_no_site_has_gives_a_warning():
+    cohorts = small_sites()
+    cohorts["B"] = cohorts["B"].aligned(cohorts["B"].regions[1:], cohorts["B"].views)
+    result = augfedcbt.run(cohorts, method="fedmedian", exclude_regions="region_1,regoin_2")
+    assert any("region named regoin_2, so" in warning for warning in result.warnings)
+    assert not any("region_1" in warning for warning in result.warnings)
+
+
+def test_check_finds_people_who_are_in_two_cohorts(tmp_path, capsys):
+    cohorts = small_sites()
+    check(saved(cohorts, tmp_path))
+    assert "can train together" in capsys.readouterr().out
+    with pytest.raises(Exit):
+        check(saved(cohorts | {"copy": cohorts["A"].select(range(3, 28))}, tmp_path))
+    assert "copy.npz hold 25 of the same scans" in capsys.readouterr().out

@@ -101,12 +101,12 @@ def check(cohorts: Annotated[list[Path], Argument(metavar="COHORT...")]) -> None
     Example:
       augfedcbt check sites/NYU.npz sites/PITT.npz
     """
-    from augfedcbt.data.checks import examine
+    from augfedcbt.data.checks import examine, scan_digests, shared_scans
     from augfedcbt.data.compatibility import Outline, incompatibilities
     from augfedcbt.federation.site.policy import Policy
     from augfedcbt.files import reading
 
-    outlines, sound = {}, True
+    outlines, digests, sound = {}, {}, True
     for path in cohorts:
         cohort = augfedcbt.load_cohort(path)
         with reading(path):
@@ -114,9 +114,10 @@ def check(cohorts: Annotated[list[Path], Argument(metavar="COHORT...")]) -> None
         lines = [*findings.facts, *(f"Warning: {warning}" for warning in findings.warnings)]
         lines += [f"Problem: {problem}" for problem in findings.problems]
         print(path, *lines, sep="\n  ", end="\n\n")
-        outlines[str(path)] = Outline.of(cohort)
+        outlines[str(path)], digests[str(path)] = Outline.of(cohort), scan_digests(cohort)
         sound &= not findings.problems
     problems = incompatibilities(outlines) if len(outlines) > 1 else []
+    problems += shared_scans(digests)
     for problem in problems:
         print(f"Problem: {problem}")
     verdict = "can" if sound and not problems else "cannot"

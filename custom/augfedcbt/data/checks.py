@@ -1,13 +1,17 @@
 """What a site should know about a cohort before a job starts, in plain words."""
 
+import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 
 from augfedcbt.data.atlases import is_whole
 from augfedcbt.data.cohort import Cohort
+from augfedcbt.data.compatibility import UNIT_RATIO
+from augfedcbt.data.units import edge_sizes, in_other_units
 from augfedcbt.data.wording import examples
 
 # In robust standard deviations. Sound scans stay well below it.
@@ -67,6 +71,13 @@ def examine(cohort: Cohort, min_subjects: int) -> Findings:
             "Look at their segmentations."
         )
     findings.warnings += _twins(cohort) + unconnected_regions(cohort)
+    joined = cohort.with_signs_joined()
+    if found := in_other_units(joined, edge_sizes(joined), joined.first_scans(), UNIT_RATIO):
+        findings.problems.append(
+            "These values are many times larger or smaller than the others', as if in other "
+            f"units: {examples(found, 20)}. Mend or leave out those subjects; if the values are "
+            "real, raise the unit_ratio setting."
+        )
     if (people := len(cohort.first_scans())) < min_subjects:
         findings.problems.append(
             f"Too few subjects: {people} people, and the default policy needs {min_subjects}."
@@ -91,6 +102,22 @@ def unconnected_regions(cohort: Cohort) -> list[str]:
         "have been measured. Leave out those subjects, or the region with --exclude-regions."
     )
     return [warning] if found else []
+
+
+def scan_digests(cohort: Cohort) -> dict[bytes, str]:
+    """Each scan that has any edge, by a digest of its networks."""
+    scans = zip(cohort.subjects, cohort.networks, strict=True)
+    return {hashlib.sha256(own.tobytes()).digest(): name for name, own in scans if own.any()}
+
+
+def shared_scans(digests: Mapping[str, Mapping[bytes, str]]) -> list[str]:
+    """A problem for each pair of cohorts, given as `scan_digests` by name, with scans in common."""
+    return [
+        f"{first} and {second} hold {len(both)} of the same scans, with the same values: "
+        f"{examples(both)}. They would count twice. Keep each person in one cohort."
+        for first, second in combinations(digests, 2)
+        if (both := [name for key, name in digests[first].items() if key in digests[second]])
+    ]
 
 
 def _details(cohort: Cohort) -> Iterator[str]:

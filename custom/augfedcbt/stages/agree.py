@@ -24,6 +24,8 @@ _SCANS_CHECKED = 20
 class SiteLayout(Layout):
     regions: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_REGIONS)]
     views: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_VIEWS)]
+    # Those of the study's exclude_regions that the site has.
+    left_out: Annotated[tuple[str, ...], Field(max_length=MAX_REGIONS)] = ()
 
     @property
     def outline(self) -> Outline:
@@ -58,6 +60,7 @@ class Description(Record):
 
 class _State(Record):
     exclusions: dict[str, int] = Field(default_factory=dict)
+    unknown_regions: tuple[str, ...] = ()
 
 
 DESCRIBE = Step("describe", "describe", Nothing, Description, decisive=True)
@@ -81,14 +84,23 @@ class Agree(Stage):
         if not server.settings.private and not all(own.subjects for own in replies.values()):
             raise Refused("A site did not say how many subjects it has.")
         counted = sum((Counter(own.exclusions) for own in replies.values()), Counter[str]())
-        server.state.stages[self.name] = _State(exclusions=counted).model_dump()
+        known = {region for own in replies.values() for region in own.layout.left_out}
+        unknown = tuple(name for name in server.settings.exclude_regions if name not in known)
+        state = _State(exclusions=counted, unknown_regions=unknown)
+        server.state.stages[self.name] = state.model_dump()
 
     def rejoin(self, server: Server) -> None:
         """Sites check that nothing has changed. One that is away now may come back later."""
         server.ask(DESCRIBE, Nothing(), timeout=server.settings.start_timeout, may_return=True)
 
     def add_to_result(self, server: Server, result: Result) -> None:
-        result.exclusions |= server.recall(self.name, _State).exclusions
+        state = server.recall(self.name, _State)
+        result.exclusions |= state.exclusions
+        if state.unknown_regions:
+            result.warnings.append(
+                f"No site has a region named {', '.join(state.unknown_regions)}, so that part of "
+                "exclude_regions had no effect. Check the spelling, with the hemisphere."
+            )
         if later := result.exclusions.get(LATER_SCANS):
             result.warnings.append(
                 f"Each person counts once, with their first scan, so {later} later scans were not "
@@ -104,6 +116,7 @@ def _describe(site: SiteRun, request: Nothing) -> Description:
         layout=SiteLayout(
             regions=cohort.regions,
             views=cohort.views,
+            left_out=tuple(r for r in site.source.regions if r in site.settings.exclude_regions),
             atlas=cohort.atlas,
             synthetic=cohort.synthetic,
             edges="morphological" if from_measures else cohort.edges,

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from augfedcbt.data.compatibility import UNIT_RATIO, Outline, incompatibilities
+from augfedcbt.data.units import edge_sizes, in_other_units
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Kind, Nothing, Record, Refusal, Sent, Step, Use
 from augfedcbt.federation.server.coordinator import Server
@@ -14,9 +15,6 @@ from augfedcbt.federation.server.link import Refused
 from augfedcbt.federation.settings import Amount, Positive, SettingsGroup
 from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Stage
-
-# One wild region in a sound scan can lift its mean edge past unit_ratio, but not this much further.
-_WILD = 10
 
 
 class ScaleSettings(SettingsGroup):
@@ -78,7 +76,7 @@ class Scale(Stage):
 
     def _sizes(self, site: SiteRun, request: Nothing) -> EdgeSizes:
         cohort, split = site.data.cohort, site.data.split
-        sizes = np.array([np.abs(scan).mean((0, 1), dtype=np.float64) for scan in cohort.networks])
+        sizes = edge_sizes(cohort)
         trained = sizes[split.train]
         if empty := [
             view for view, own in zip(cohort.views, trained.T, strict=True) if not own.any()
@@ -91,20 +89,12 @@ class Scale(Stage):
 
     def _refuse_outliers(self, site: SiteRun, sizes: np.ndarray, rows: np.ndarray) -> None:
         """One person in other units would move every scale, mean and sum."""
-        cohort, limit = site.data.cohort, self.settings.unit_ratio
-        usual = np.nanmedian(np.where(sizes > 0, sizes, np.nan)[rows], axis=0)
-        found = []
-        for position, view in np.argwhere(sizes[rows] > limit * usual):
-            row = rows[position]
-            ratio, edges = sizes[row, view] / usual[view], np.abs(cohort.networks[row, ..., view])
-            if ratio > _WILD * limit or np.median(edges[edges > 0]) > limit * usual[view] / 2:
-                found.append(f"{cohort.subjects[row]} ({cohort.views[view]}, {ratio:.3g} times)")
-        if found:
+        if found := in_other_units(site.data.cohort, sizes, rows, self.settings.unit_ratio):
             raise Refusal(
-                "it has a subject whose values are many times the others', as if in other units. "
-                "The site's errors.log or `augfedcbt check` names them. Mend or leave out that "
-                "subject; if the values are real, raise unit_ratio.",
-                f"Far too large: {', '.join(found)}.",
+                "it has a subject whose values are many times larger or smaller than the others', "
+                "as if in other units. At the site, `augfedcbt check` names them. Mend or leave "
+                "out that subject; if the values are real, raise unit_ratio.",
+                f"Far from the others: {', '.join(found)}.",
             )
 
     def _compare_units(self, site: SiteRun, request: ConsortiumSizes) -> Nothing:
