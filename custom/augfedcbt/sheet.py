@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,14 +16,23 @@ from augfedcbt.federation.stage import Study
 _PEOPLE = {"train": "training", "validation": "validation", "test": "test"}
 
 
-def study_sheet(study: Study, policy: Policy) -> str:
-    """A plain sheet, in Markdown, of all that a site with this `policy` sends in the study."""
+def study_sheet(study: Study, policy: Policy, obstacles: Sequence[str] = ()) -> str:
+    """A plain sheet, in Markdown, of all that a site with this `policy` sends in the study.
+
+    Args:
+        obstacles: Why the site, as it is set up, would refuse a study that its policy allows.
+    """
     settings = study.settings
     lines = [f"# What this site sends in the study '{study.name}'", ""]
     try:
         policy.check(settings, study.needs, study.name)
     except Refusal as refusal:
-        return "\n".join([*lines, f"Nothing. The site refuses this study, because {refusal}", ""])
+        lines += [f"Nothing. The site refuses this study, because {refusal}", ""]
+        return "\n".join(lines + [f"Also, {obstacle}\n" for obstacle in obstacles])
+    if obstacles:
+        lines += ["**As it is set up now, the site refuses this study**, because:", ""]
+        lines += [*(f"- {obstacle}" for obstacle in obstacles), ""]
+        lines += ["The rest of this sheet says what it would send once that is mended.", ""]
     rows, withheld = {}, {}
     for step in study.steps:
         for sent in step.sent.values():

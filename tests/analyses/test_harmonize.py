@@ -9,6 +9,7 @@ from consortium import Consortium
 from neuroCombat import neuroCombat
 
 import augfedcbt
+from augfedcbt.cli.subjects import harmonize
 
 SETTINGS = {"method": "fedmedian", "rounds": 2, "harmonize": True, "covariates": "age,sex"}
 
@@ -70,3 +71,27 @@ def test_a_new_site_fits_on_its_controls_and_keeps_its_patients_difference(tmp_p
 def test_edges_that_were_not_negative_stay_so(tmp_path):
     cohorts = {name: replace(c, measures=None) for name, c in hospitals().items()}
     assert augfedcbt.harmonize(augfedcbt.run(cohorts, **SETTINGS), cohorts["B"]).networks.min() == 0
+
+
+def test_a_cohort_of_several_sites_is_not_taken_for_one():
+    one = people(40, seed=7)
+    two = replace(one, sites=["X", "Y"] * 20)
+    harmonized = augfedcbt.run(hospitals(), **SETTINGS)
+    norms = augfedcbt.run(hospitals(), analysis="norms", covariates="age,sex")
+    for use, run in ((augfedcbt.harmonize, harmonized), (augfedcbt.score, norms)):
+        for cohort, controls in ((two, None), (one, two)):
+            with pytest.raises(augfedcbt.InputError, match=r"2 sites .*--split-by"):
+                use(run, cohort, calibrate=controls)
+
+
+def test_harmonize_and_import_name_their_file_alike_and_say_whom_it_replaced(tmp_path, capsys):
+    augfedcbt.run(hospitals(), **SETTINGS).save(tmp_path / "run")
+    people(30, seed=7).save(first := tmp_path / "first.npz")
+    people(20, seed=8).save(second := tmp_path / "second.npz")
+    for _ in range(2):
+        harmonize(tmp_path / "run", first, tmp_path / "out")
+    assert "replaced" not in capsys.readouterr().out
+    harmonize(tmp_path / "run", second, tmp_path / "out")
+    assert "out.npz replaced a cohort that held 30 other" in capsys.readouterr().out
+    notes = augfedcbt.import_cohort(first, tmp_path / "out").notes
+    assert any("out.npz replaced a cohort that held 20 other" in note for note in notes)

@@ -9,6 +9,7 @@ from local_federation import LocalFederation
 from simulator import ROOT
 
 import augfedcbt
+from augfedcbt.cli.deployment import init
 from augfedcbt.federation.site.policy import SiteConfig
 from augfedcbt.flare.job import COMPONENTS
 from augfedcbt.flare.kit import container_obstacle
@@ -31,6 +32,63 @@ def test_site_init_keeps_what_is_there(tmp_path):
         "theirs.",
         4,
     )
+
+
+@pytest.fixture
+def kit(tmp_path):
+    for name in ("startup", "local"):
+        (tmp_path / "kit" / name).mkdir(parents=True)
+    (tmp_path / "kit/startup/fed_client.json").write_text('{"client": {"fqsn": "A"}}')
+    (tmp_path / "kit/local/authorization.json.default").write_text(
+        '{"permissions": {"lead": "any"}}'
+    )
+    small_cohort().save(tmp_path / "c.npz")
+    return tmp_path / "kit"
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-16", "\r\n")])
+def test_site_init_keeps_each_comment_by_its_key(kit, encoding, newline):
+    file = kit / "local" / "augfedcbt.yaml"
+    typed = "# Board #7, Zürich\npolicy:\n  min_subjects: 9 # agreed\n  # never less\n"
+    typed += "  require: secure\nruns_dir: '../runs #2'\n# the end"
+    file.write_text(typed, encoding, newline=newline)
+    config = augfedcbt.init_site(kit, threads=1)
+    text = file.read_text("utf-8")
+    assert "# Board #7, Zürich\npolicy:\n  # agreed\n  min_subjects: 9\n" in text
+    assert "  # never less\n  require: secure\n" in text
+    assert text.endswith("runs_dir: '../runs #2'\n# the end\n")
+    assert augfedcbt.init_site(kit) == config
+    assert file.read_text("utf-8") == text
+
+
+def test_site_init_says_the_policy_and_warns_of_a_small_cohort(kit, capsys):
+    init(kit, [f"ours={kit.parent / 'c.npz'}"], min_subjects=20)
+    printed = capsys.readouterr().out
+    assert ("code: accepted" in printed, "fewer than" in printed) == (True, False)
+    init(kit, min_subjects=21, require="secure", forbid_code=True, pins=[f"B={'0' * 64}"])
+    printed = capsys.readouterr().out
+    for said in ("study: masks", "code: refused", "pinned sites: B", "20 people, fewer than"):
+        assert said in printed
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"cohort": "other"}, "no cohort named 'other'"),
+        ({"sites": "A,B,D"}, "not pinned D."),
+        ({"bundle_code": True}, "forbids code"),
+    ],
+)
+def test_the_sheet_opens_with_why_the_kit_would_refuse(kit, change, reason):
+    pins, job = dict.fromkeys("BC", "0" * 64), kit.parent / "job"
+    augfedcbt.init_site(kit, {"default": kit.parent / "c.npz"}, forbid_code=True, peers=pins)
+    settings = {"method": "fedmedian", "secure": True, "sites": "A,B,C"}
+    augfedcbt.write_job(job, **settings)
+    assert "refuses" not in augfedcbt.job_sheet(job, kit)
+    augfedcbt.write_job(job, **settings | change)
+    lines = augfedcbt.job_sheet(job, kit).splitlines()
+    assert "refuses this study" in lines[2]
+    assert reason in lines[4]
 
 
 def test_the_example_site_settings_are_valid():

@@ -12,6 +12,7 @@ from augfedcbt.federation.result import find_one
 from augfedcbt.federation.settings import check_changes
 from augfedcbt.flare.job import job_settings, render_job
 from augfedcbt.flare.kit import site_of
+from augfedcbt.flare.readiness import obstacles
 from augfedcbt.sheet import ledger_summary, study_sheet
 
 
@@ -69,8 +70,11 @@ def job_sheet(job: PathLike, kit: PathLike | None = None) -> str:
     Args:
         kit: The site's startup kit. Without it, the sheet is for a site that allows every kind.
     """
-    policy = site_of(Path(kit))[0].policy if kit else SIMULATED_POLICY
-    return study_sheet(stored_study(job_settings(Path(job))), policy)
+    study = stored_study(job_settings(Path(job)))
+    if not kit:
+        return study_sheet(study, SIMULATED_POLICY)
+    config = site_of(Path(kit))[0]
+    return study_sheet(study, config.policy, obstacles(Path(kit), config, Path(job), study))
 
 
 def site_ledger(kit: PathLike) -> str:

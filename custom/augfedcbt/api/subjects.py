@@ -8,6 +8,8 @@ import numpy as np
 
 from augfedcbt.api.results import PathLike, Result, as_cohort, as_result, files_among
 from augfedcbt.data.cohort import Cohort
+from augfedcbt.data.destination import target_of
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 from augfedcbt.federation.messages import MIN_SUBJECTS
 from augfedcbt.federation.names import CONSORTIUM
@@ -51,6 +53,7 @@ def score(
     controls = None if calibrate is None else as_cohort(calibrate)
     scores: Any
     if run.norms:
+        _require_one_site(scans, controls)
         scores = score_on_norms(run, run.norms, scans, controls)
         pages = _rows_with_pages(scores, pages)
     elif not run.templates:
@@ -72,6 +75,17 @@ def score(
             if pages:
                 _write_pages(run, scores, pages, atlas_files, new)
     return scores
+
+
+def _require_one_site(cohort: Cohort, controls: Cohort | None) -> None:
+    """One set of scanner effects would be applied to every site."""
+    for what, own in {"The cohort": cohort, "The cohort of --calibrate": controls}.items():
+        if own is not None and len(sites := sorted(set(own.sites) - {""})) > 1:
+            raise InputError(
+                f"{what} holds {len(sites)} sites ({examples(sites)}), and each has its own "
+                "scanner effects. Import it again with --split-by and the column of sites, then "
+                "give one site at a time."
+            )
 
 
 def _write_pages(
@@ -108,7 +122,7 @@ def harmonize(
     """Harmonise one site's `cohort` to a run with harmonize=true, which it need not have been in.
 
     Args:
-        out: A file for the harmonised cohort.
+        out: A file for the harmonised cohort. `.npz` is added if it lacks that.
         calibrate: The scans that the site's effects are estimated on, such as its controls. By
             default, `cohort` itself.
 
@@ -120,10 +134,12 @@ def harmonize(
     run, inputs = as_result(result), files_among(cohort, calibrate)
     if not (model := run.harmonization):
         raise InputError("This run was not harmonised. Run it again with harmonize=true.")
-    if out is not None and Path(out).resolve() in [path.resolve() for path in inputs]:
+    out = None if out is None else target_of(Path(out), split=False)
+    if out is not None and out.resolve() in [path.resolve() for path in inputs]:
         raise InputError(f"--out {out} would overwrite an input. Choose another name.")
     scans = require_all_views(run, as_cohort(cohort))
     controls = scans if calibrate is None else require_all_views(run, as_cohort(calibrate))
+    _require_one_site(scans, controls)
     if "measures" in model.fits and (scans.measures is None or controls.measures is None):
         raise InputError(
             "The run harmonised regional measures, and a cohort has none. Import it again."

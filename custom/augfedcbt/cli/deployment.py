@@ -92,6 +92,7 @@ def init(
     from augfedcbt.federation.site.identity import fingerprint_of
     from augfedcbt.flare.authorization import open_rights
     from augfedcbt.flare.kit import container_obstacle
+    from augfedcbt.flare.readiness import policy_lines, small_cohorts
 
     named = pairs("--cohort", cohorts, "default=ours.npz")
     config = augfedcbt.init_site(
@@ -110,19 +111,22 @@ def init(
         device=device,
         runs_dir=runs_dir and runs_dir.resolve(),
     )
-    local, policy = kit.resolve() / "local", config.policy
+    local = kit.resolve() / "local"
     print(f"Set up {kit / 'local'}.")
     if (kit / "startup" / "fed_server.json").exists():
         return
     for name, location in config.cohorts.items():
         print(f"  cohort {name}: {location}")
-    print(f"  may leave, from {policy.min_subjects} people or more: {', '.join(policy.allow)}")
+    for line in policy_lines(kit, config):
+        print(f"  {line}")
     if not simulator:
         print(f"  fingerprint, for other sites to pin: {fingerprint_of(local / config.runs_dir)}")
         for warning in open_rights(local):
             print(f"Warning: {warning}")
         if obstacle := container_obstacle(local, config):
             print(f"Warning: This site will refuse every job, as {obstacle}")
+    for warning in small_cohorts(kit, config):
+        print(f"Warning: {warning}")
 
 
 @site.command()

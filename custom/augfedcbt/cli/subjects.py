@@ -64,7 +64,13 @@ def harmonize(
     Example:
       augfedcbt harmonize run patients.npz --calibrate controls.npz --out harmonized.npz
     """
+    from augfedcbt.data.destination import replacement_notes, subjects_at, target_of
+
+    out = target_of(out, split=False)
+    earlier = subjects_at(out)
     harmonized = augfedcbt.harmonize(run, cohort, out, calibrate=calibrate)
+    for note in replacement_notes(out, earlier, harmonized):
+        print(note)
     print(f"Wrote {out}, with {len(harmonized)} scans.")
 
 

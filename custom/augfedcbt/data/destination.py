@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from anyascii import anyascii
 
-from augfedcbt.data.cohort import Cohort
+from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.data.cohort_file import require_replaceable
 from augfedcbt.errors import InputError
 from augfedcbt.files import move_all
@@ -49,6 +49,20 @@ def require_free(targets: Iterable[Path], inputs: Collection[Path]) -> None:
         if target.exists() and any(map(target.samefile, inputs)):
             raise InputError(f"{target} would overwrite a source. Choose another --out.")
         require_replaceable(target)
+
+
+def subjects_at(path: Path) -> set[str]:
+    """The subjects of the cohort at `path`, or none if there is no sound cohort."""
+    try:
+        return set(load_cohort(path).subjects) if path.is_file() else set()
+    except InputError:
+        return set()
+
+
+def replacement_notes(path: Path, earlier: set[str], cohort: Cohort) -> list[str]:
+    """A note, if writing `cohort` to `path` took away some of the `earlier` subjects there."""
+    lost = len(earlier - set(cohort.subjects))
+    return [f"{path} replaced a cohort that held {lost} other subject(s)."] if lost else []
 
 
 def write_all(cohorts: Mapping[Path, Cohort]) -> None:

@@ -104,7 +104,11 @@ def import_cohort(
     written = {}
     if target:
         written = {files[name]: own for name, own in groups.items()} or {target: cohort}
+        earlier = {path: destination.subjects_at(path) for path in written}
         destination.write_all(written)
+        for path, own in written.items():
+            for note in destination.replacement_notes(path, earlier[path], own):
+                request.note(note)
         if groups and (others := sorted(set(target.glob("*.npz")) - set(written))):
             request.note(f"{target} also holds earlier files: {examples(p.name for p in others)}.")
     return Imported(cohort, groups, request.notes, written)

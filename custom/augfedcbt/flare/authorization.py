@@ -26,7 +26,7 @@ def restrict_admins(local: Path, forbid_code: bool) -> None:
     A file that the site wrote itself is left as it is. Not even the hospital's own `org_admin`
     keeps the shell, since the coordinator makes that role's keys too.
     """
-    own, default = local / AUTHORIZATION_FILE, local / f"{AUTHORIZATION_FILE}.default"
+    own, default = _files(local)
     if not default.exists():
         return
     stock = read_json(default)
@@ -53,6 +53,15 @@ def open_rights(local: Path) -> list[str]:
     return warnings
 
 
+def forbids_code(local: Path) -> bool:
+    """Whether the kit has rights for its admins, and lets none of them submit code."""
+    return any(path.exists() for path in _files(local)) and not _roles_with(local, "byoc")
+
+
+def _files(local: Path) -> list[Path]:
+    return [local / AUTHORIZATION_FILE, local / f"{AUTHORIZATION_FILE}.default"]
+
+
 def _without(policy: dict[str, Any], *rights: str) -> dict[str, Any]:
     def spelled_out(granted: Any) -> dict[str, Any]:
         whole = dict.fromkeys((*_CATEGORIES, "byoc"), granted)
@@ -64,8 +73,7 @@ def _without(policy: dict[str, Any], *rights: str) -> dict[str, Any]:
 
 
 def _roles_with(local: Path, *rights: str) -> list[str]:
-    files = [local / AUTHORIZATION_FILE, local / f"{AUTHORIZATION_FILE}.default"]
-    policy = next((read_json(path) for path in files if path.exists()), {})
+    policy = next((read_json(path) for path in _files(local) if path.exists()), {})
     return [
         role
         for role, own in policy.get("permissions", {}).items()

@@ -15,6 +15,7 @@ from augfedcbt.federation.site.ledger import LEDGER_FILE
 from augfedcbt.federation.site.policy import SITE_FILE, SiteConfig
 from augfedcbt.files import write_json, write_text
 from augfedcbt.flare.authorization import read_json, restrict_admins
+from augfedcbt.flare.comments import with_comments
 from augfedcbt.flare.job import COMPONENTS
 
 _RESOURCES = ("resources.json", "resources.json.default")
@@ -70,7 +71,8 @@ def init_site(
         restrict_admins(local, forbid_code)
     _take_along(local / before.runs_dir, local / config.runs_dir)
     allow_components(local)
-    write_text(local / SITE_FILE, yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
+    file, text = local / SITE_FILE, yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+    write_text(file, with_comments(text, file.read_bytes()) if file.exists() else text)
     return config
 
 

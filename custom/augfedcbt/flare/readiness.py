@@ -1,0 +1,84 @@
+"""What a kit will accept, told at the site before any job reaches it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from augfedcbt.data.cohort import load_cohort
+from augfedcbt.errors import InputError
+from augfedcbt.federation.messages import Refusal
+from augfedcbt.federation.site.policy import SiteConfig
+from augfedcbt.federation.stage import Study
+from augfedcbt.flare.authorization import forbids_code, read_json
+from augfedcbt.flare.kit import container_obstacle
+
+
+def policy_lines(kit: Path, config: SiteConfig) -> list[str]:
+    """The policy of the `kit`, whose settings are `config`, in a few short lines."""
+    policy = config.policy
+    protections = {"nothing": "nothing", "secure": "masks", "private": "differential privacy"}
+    required = protections[policy.require]
+    if policy.epsilon_budget:
+        budget = f"epsilon {policy.epsilon_budget:g} and delta {policy.delta_budget:g}"
+        required = f"differential privacy, within {budget} in all"
+    return [
+        f"may leave, from {policy.min_subjects} people or more: {', '.join(policy.allow)}",
+        f"required of every study: {required}",
+        f"studies that would single someone out: {_verdict(policy.refuse_differencing)}",
+        f"jobs that carry code: {_verdict(forbids_code(kit / 'local'))}",
+        f"pinned sites: {', '.join(policy.peers) or 'none, so it masks with any'}",
+    ]
+
+
+def small_cohorts(kit: Path, config: SiteConfig) -> list[str]:
+    """A warning for each cohort of the `kit` that has fewer people than its minimum."""
+    warnings, least = [], config.policy.min_subjects
+    for name, location in config.cohorts.items():
+        path = kit / "local" / location
+        for file in sorted(path.glob(f"{_site_name(kit) or '*'}.npz")) if path.is_dir() else [path]:
+            with suppress(InputError):  # An earlier cohort may be on a disk that is not mounted.
+                if (people := len(load_cohort(file).first_scans())) < least:
+                    warnings.append(
+                        f"The cohort '{name}' ({file.name}) has {people} people, fewer than the "
+                        f"minimum of {least}, so the site will refuse every study of it."
+                    )
+    return warnings
+
+
+def obstacles(kit: Path, config: SiteConfig, job: Path, study: Study) -> list[str]:
+    """Why the `kit`, as it is set up, would refuse the `study` in the folder `job`."""
+    local, site, settings, found = kit / "local", _site_name(kit), study.settings, []
+    if forbids_code(local) and any(job.glob("*/custom")):
+        found.append("it forbids code, which this job carries. Write it without --bundle-code.")
+    if obstacle := container_obstacle(local, config):
+        found.append(obstacle)
+    # A simulator's workspace stands for every site, so it has no one file in a folder of cohorts.
+    if site or not (settings.cohort in config.cohorts and _is_folder(kit, config, settings.cohort)):
+        try:
+            people = len(config.load(settings.cohort, site, local).first_scans())
+            if people < (least := config.policy.min_subjects):
+                found.append(f"its cohort has fewer people than its minimum of {least}.")
+        except Refusal as refusal:
+            found.append(str(refusal))
+    peers = config.policy.peers
+    strangers = [name for name in settings.sites if name != site and name not in peers]
+    if site and settings.secure and peers and strangers:
+        found.append(
+            f"it has not pinned {', '.join(strangers)}. Compare fingerprints with each directly, "
+            "and run `augfedcbt site init --pin`."
+        )
+    return found
+
+
+def _is_folder(kit: Path, config: SiteConfig, cohort: str) -> bool:
+    return (kit / "local" / config.cohorts[cohort]).is_dir()
+
+
+def _verdict(refused: bool) -> str:
+    return "refused" if refused else "accepted"
+
+
+def _site_name(kit: Path) -> str:
+    """Empty for a simulator's workspace."""
+    file = kit / "startup" / "fed_client.json"
+    client = read_json(file).get("client", {}) if file.exists() else {}
+    return str(client.get("fqsn", "")).rpartition(".")[2]
