@@ -11,7 +11,7 @@ from command import augfedcbt as command
 from augfedcbt import InputError, reproduce, write_report
 from augfedcbt.data.cohort import Cohort, morphological_networks
 from augfedcbt.evaluation.arms import ARMS, arm_study, run_arm
-from augfedcbt.evaluation.experiment import do_run, plan_experiment
+from augfedcbt.evaluation.experiment import Experiment, do_run, plan_experiment
 from augfedcbt.evaluation.protocol import Design, draw_trial
 from augfedcbt.methods import METHODS
 
@@ -170,7 +170,9 @@ def test_a_foreign_file_is_refused_before_any_work(tmp_path, name):
 
 def test_a_released_experiment_reports_and_takes_no_new_runs(tmp_path):
     out = shutil.copytree(Path(__file__).parents[1] / "formats/1/experiment", tmp_path / "out")
-    assert "fedmedian" in write_report(out).read_text()
+    scores = Experiment.load(out).scores.query("method == 'fedmedian' and hospital != 'consortium'")
+    page = write_report(out).read_text()
+    assert f"{scores['excess'].mean():.2%}" in page.partition("There were 20 people")[0]
     with pytest.raises(InputError, match="earlier release"):
         planned(COHORT, tmp_path)
 

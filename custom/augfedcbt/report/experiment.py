@@ -16,7 +16,7 @@ from augfedcbt.report import run_tables
 from augfedcbt.report.page import Report
 from augfedcbt.report.regions import Regions
 from augfedcbt.report.style import BLUE, GREY, colour_scale, house_style, panels
-from augfedcbt.report.wording import SYNTHETIC
+from augfedcbt.report.wording import SYNTHETIC, counted
 from augfedcbt.tables import write_table
 
 _STARS = {"****": 1e-4, "***": 1e-3, "**": 0.01, "*": 0.05}
@@ -40,7 +40,8 @@ def _report(experiment: Experiment, summary: pd.DataFrame, paired: pd.DataFrame)
     held_out = f"{design.folds} folds" if design.folds else f"{design.test_fraction:.0%} held out"
     report = Report(
         "Methods compared",
-        f"{design.simulations} simulation(s) of {design.subjects} subjects, with {held_out} and "
+        f"{_finding(scores, reference)} There were {design.subjects} people in each of "
+        f"{counted(design.simulations, 'simulation')}, with {held_out} and "
         f"{_PARTITIONS[design.partition]} as hospitals. Every hospital's template is scored on the "
         "whole held-out set. The floor is the least centeredness that any template can have there.",
         [SYNTHETIC] * plan.synthetic + [statistics.CAVEAT],
@@ -110,6 +111,15 @@ def _report(experiment: Experiment, summary: pd.DataFrame, paired: pd.DataFrame)
     chosen = design.model_dump() | plan.settings | plan.versions
     report.table("settings", run_tables.pairs(chosen, "setting"), "Design, changes and versions.")
     return report
+
+
+def _finding(scores: pd.DataFrame, reference: str) -> str:
+    rows = scores[(scores["hospital"] != CONSORTIUM) & (scores["method"] != "floor")]
+    excess = rows.groupby("method", sort=False)["excess"].mean()
+    best = str(excess.idxmin())
+    others = [name for name in dict.fromkeys([reference, "consortium-mean"]) if name != best]
+    beside = "".join(f" For {name} it is {excess[name]:.2%}." for name in others)
+    return f"The most central is {best}, {excess[best]:.2%} above the floor on average.{beside}"
 
 
 def _dots(summary: pd.DataFrame, paired: pd.DataFrame, measure: str, reference: str) -> Figure:
