@@ -1,6 +1,5 @@
 # The schedule and noise of the authors' later code, with MGN as it was published.
 # docs/results.md says where this still differs from theirs.
-method: augfedcbt
 widths: [36, 24, 5]
 optimizer: adam
 learning_rate: 0.0005
