@@ -23,15 +23,38 @@ def blocks(page, language=""):
     return [text for own, text in fenced if own == language]
 
 
+def tutorial(section):
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    return "".join(blocks(page.split("\n## ")[section])).splitlines()
+
+
+def type_in(line, *more):
+    words = [str(p) for word in shlex.split(line)[1:] for p in sorted(Path().glob(word)) or [word]]
+    assert CliRunner().invoke(app, [*words, *more], catch_exceptions=False).exit_code == 0
+
+
+def test_the_tutorial_finds_the_synthetic_patients(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cohorts = augfedcbt.synthetic_cohorts()
+    Path("demo/cohorts").mkdir(parents=True)
+    for name, cohort in cohorts.items():
+        cohort.save(f"demo/cohorts/{name}.npz")
+    # The demo itself has its own test, through FLARE.
+    for line in tutorial(1)[1:]:
+        type_in(line)
+    with np.load("demo_scores/z.npz") as scores:
+        thickness = scores["z"][:, list(scores["regions"]).index("rh_middletemporal"), 0]
+    patients = np.equal(cohorts["synthetic_A"].covariates["group"], "patient")
+    assert thickness[patients].mean() < -1
+    assert abs(thickness[~patients].mean()) < 0.3
+
+
 def test_the_tutorial_leads_to_a_template_a_contrast_and_a_page(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    section = (ROOT / "docs" / "tutorial.md").read_text().split("\n## ")[2]
-    for line in "".join(blocks(section)).splitlines():
-        words = [
-            str(p) for word in shlex.split(line)[1:] for p in sorted(Path().glob(word)) or [word]
-        ]
-        mirror = ["--mirror", str(shared / "abide1")] if words[0] == "fetch" else []
-        assert CliRunner().invoke(app, words + mirror, catch_exceptions=False).exit_code == 0
+    fetch, *rest = tutorial(2)
+    type_in(fetch, "--mirror", str(shared / "abide1"))
+    for line in rest:
+        type_in(line)
     assert augfedcbt.load_result("template").template.shape == (34, 34)
     autism = augfedcbt.load_result("autism")
     assert (len(autism.sites), sum(site.count("train") for site in autism.sites.values())) == (
