@@ -17,8 +17,9 @@ from augfedcbt.catalog import stored_study
 from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.errors import InputError
 from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
+from augfedcbt.federation.finding import RESULT_FILE, UNFINISHED
 from augfedcbt.federation.local import SIMULATED_POLICY, LocalSites
-from augfedcbt.federation.result import RESULT_FILE, UNFINISHED, Result
+from augfedcbt.federation.result import Result
 from augfedcbt.federation.settings import unchangeable
 from augfedcbt.federation.site.files import STATE_FOLDER
 from augfedcbt.federation.site.policy import SiteConfig

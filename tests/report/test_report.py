@@ -16,7 +16,7 @@ from scipy.io import loadmat
 
 import augfedcbt
 from augfedcbt.data.atlases import ATLASES
-from augfedcbt.federation.result import Incident
+from augfedcbt.federation.agreement import Incident
 from augfedcbt.methods import METHODS
 from augfedcbt.report import run_tables
 from augfedcbt.report.methods_text import methods_paragraph

@@ -7,8 +7,8 @@ from typing import Any
 from augfedcbt.api.results import PathLike
 from augfedcbt.catalog import plan_study, stored_study
 from augfedcbt.federation.checkpoint import CHECKPOINT_FILE, Checkpoint
+from augfedcbt.federation.finding import find_one
 from augfedcbt.federation.local import SIMULATED_POLICY
-from augfedcbt.federation.result import find_one
 from augfedcbt.federation.settings import check_changes
 from augfedcbt.flare.job import job_settings, render_job
 from augfedcbt.flare.kit import site_of

@@ -11,8 +11,9 @@ from augfedcbt.catalog import stored_study
 from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.errors import InputError
 from augfedcbt.federation import result as stored
-from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.federation.finding import require_no_run
 from augfedcbt.flare.layout import STATUS_FILE, Status, deployment_failures
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.outputs import require_no_experiment
 from augfedcbt.stages.harmonize import Harmonization
 from augfedcbt.stages.norms_model import Norms
@@ -121,7 +122,7 @@ def compare(
             raise InputError(f"{name} cannot be compared. {' '.join(run.faults)}")
     comparison = Comparison(*runs)
     if out is not None:
-        stored.require_no_run(Path(out))
+        require_no_run(Path(out))
         require_no_experiment(Path(out))
         names = [f"a {r.method} run" if isinstance(r, Result) else Path(r).name for r in (a, b)]
         comparison_report(comparison, *names).save(Path(out))

@@ -10,12 +10,12 @@ from augfedcbt.data.cohort import Cohort
 from augfedcbt.data.synthetic import synthetic_cohorts
 from augfedcbt.errors import InputError, RunError
 from augfedcbt.federation.checkpoint import Checkpoint
+from augfedcbt.federation.finding import RESULT_FILE
 from augfedcbt.federation.local import LocalSites, Watcher
-from augfedcbt.federation.names import check_site_name
-from augfedcbt.federation.result import RESULT_FILE
 from augfedcbt.federation.settings import check_changes
 from augfedcbt.federation.stage import Study
 from augfedcbt.flare import simulation
+from augfedcbt.names import check_site_name
 from augfedcbt.outputs import replacing, require_no_experiment
 from augfedcbt.run_folder import RunFolder
 

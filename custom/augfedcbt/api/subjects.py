@@ -12,7 +12,7 @@ from augfedcbt.data.destination import target_of
 from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 from augfedcbt.federation.messages import MIN_SUBJECTS
-from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.outputs import replacing
 from augfedcbt.stages.norms_model import Norms
 

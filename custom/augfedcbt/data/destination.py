@@ -13,10 +13,9 @@ from augfedcbt.data.cohort import Cohort, load_cohort
 from augfedcbt.data.cohort_file import require_replaceable
 from augfedcbt.errors import InputError
 from augfedcbt.files import move_all
+from augfedcbt.names import RESERVED, WINDOWS_DEVICE
 
 _LONGEST_NAME = 64
-# A study and FLARE's simulator have folders of the first four names; Windows has devices.
-_RESERVED = re.compile(r"consortium|server|local|startup|con|prn|aux|nul|(com|lpt)\d", re.I)
 
 
 def target_of(out: Path, split: bool) -> Path:
@@ -33,7 +32,8 @@ def site_names(values: Iterable[str]) -> dict[str, str]:
     names = {}
     for value in sorted(set(values) - {""}):
         name = re.sub(r"[^A-Za-z0-9_-]+|^-", "_", anyascii(value))[:_LONGEST_NAME] or "_"
-        names[value] = f"{name}_site" if _RESERVED.fullmatch(name) else name
+        taken = name.lower() in RESERVED or WINDOWS_DEVICE.fullmatch(name)
+        names[value] = f"{name}_site" if taken else name
     counts = Counter(name.lower() for name in names.values())
     for value, name in names.items():
         if counts[name.lower()] > 1:

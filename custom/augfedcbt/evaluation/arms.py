@@ -12,12 +12,12 @@ from augfedcbt.evaluation.age import ALL_VIEWS, PLAIN, AgeTest, ages_of
 from augfedcbt.evaluation.protocol import Trial
 from augfedcbt.federation.local import LocalSites
 from augfedcbt.federation.messages import Arrays
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.stage import Study
 from augfedcbt.learning.learner import TrainingData
 from augfedcbt.methods import METHODS
 from augfedcbt.models.templates import geometric_median, mean_template
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.stages.training import sample_size
 
 POOLED_DGN, HARMONIZED, HARMONIZED_MEAN = "pooled-dgn", "harmonized-augfedcbt", "harmonized-mean"

@@ -24,12 +24,13 @@ from augfedcbt.evaluation.measures import HeldOut
 from augfedcbt.evaluation.plan import FORMAT_VERSION, Plan, Run, cohort_digest
 from augfedcbt.evaluation.protocol import Design, draw_trial
 from augfedcbt.federation.door import usable_cores
+from augfedcbt.federation.finding import require_no_run
 from augfedcbt.federation.messages import Arrays
-from augfedcbt.federation.result import require_no_run, software_versions
 from augfedcbt.federation.stage import Study
 from augfedcbt.federation.store import read_state, write_state
 from augfedcbt.files import write_json
 from augfedcbt.outputs import require_replaceable
+from augfedcbt.version import software_versions
 
 PLAN_FILE = "experiment.json"
 _NOT_FOR_USERS = {"analysis", "method", "harmonize", "validation_fraction", "view_scale"}

@@ -13,10 +13,10 @@ from scipy.spatial.distance import cdist
 from augfedcbt.catalog import plan_study
 from augfedcbt.data.cohort import Cohort, numbered
 from augfedcbt.errors import InputError
-from augfedcbt.federation.names import check_site_name, random_stream
 from augfedcbt.federation.settings import Count, Fraction, Listed, Validated, Whole
 from augfedcbt.federation.site.policy import Policy
 from augfedcbt.federation.stage import Study
+from augfedcbt.names import check_site_name, random_stream
 
 SMALLEST_HOSPITAL = Policy().min_subjects
 

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from augfedcbt.evaluation.age import PLAIN
-from augfedcbt.federation.names import CONSORTIUM
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.statistics.inference import holm
 
 TOPOLOGY = ["strength_mae", "pagerank_mae", "effective_size_mae", "strength_kl"]

@@ -16,7 +16,6 @@ from augfedcbt.federation import audit
 from augfedcbt.federation.envelope import HALT, Envelope
 from augfedcbt.federation.masking import protocol
 from augfedcbt.federation.messages import ERROR, InvalidReply, Record, Refusal, Sent, Step, Wire
-from augfedcbt.federation.names import check_name
 from augfedcbt.federation.release import Release
 from augfedcbt.federation.settings import unchangeable
 from augfedcbt.federation.sharing import SHARE, keep_copy
@@ -25,6 +24,7 @@ from augfedcbt.federation.site.masks import Masker
 from augfedcbt.federation.site.policy import SiteConfig
 from augfedcbt.federation.site.run import SiteRun, fingerprints
 from augfedcbt.federation.stage import Study
+from augfedcbt.names import check_name
 from augfedcbt.version import __version__
 
 _BEGUN = "cohort"

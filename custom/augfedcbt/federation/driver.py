@@ -8,11 +8,12 @@ from augfedcbt.errors import AugFedCBTError
 from augfedcbt.federation.agreement import Incident
 from augfedcbt.federation.checkpoint import Checkpoint
 from augfedcbt.federation.envelope import HALT, Halt
-from augfedcbt.federation.result import Result, software_versions
+from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.poll import Transport
 from augfedcbt.federation.sharing import SHARE, SharedResult
 from augfedcbt.federation.stage import Study
+from augfedcbt.version import software_versions
 
 _HALT_SECONDS = 5
 

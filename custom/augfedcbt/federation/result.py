@@ -1,9 +1,7 @@
 """A finished run, and its folder."""
 
-import platform
 from collections.abc import Iterable
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -12,8 +10,8 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from augfedcbt.errors import InputError
 from augfedcbt.federation.agreement import Agreement, Incident, SiteRecord
+from augfedcbt.federation.finding import RESULT_FILE, find_one
 from augfedcbt.federation.messages import Arrays, InvalidReply, Record, Wire
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.settings import Name, SiteName
 from augfedcbt.federation.store import read_state, write_state
 from augfedcbt.files import (
@@ -25,16 +23,14 @@ from augfedcbt.files import (
     write_arrays,
     write_json,
 )
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.outputs import replacing, require_no_experiment
 from augfedcbt.tables import write_table
-from augfedcbt.version import __version__
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 2
-RESULT_FILE = "result.json"
-UNFINISHED = "unfinished"
 # Its space keeps it apart from every site's name.
 BASELINE = "plain average"
 _FIT_FILE = "fit.npz"
@@ -262,32 +258,3 @@ class _Contents(Record):
 
 def _is_finite(array: np.ndarray) -> bool:
     return array.dtype.kind == "f" and bool(np.isfinite(array).all())
-
-
-def require_no_run(folder: Path) -> None:
-    """Refuse the folder of a run, finished or not, for other work: it has room for one report."""
-    if (folder / RESULT_FILE).exists() or (folder / UNFINISHED).exists():
-        raise InputError(f"{folder} holds a run, whose report would be lost. Choose another --out.")
-
-
-def find_one(folder: Path, name: str, what: str) -> Path:
-    """The file of this name that lies least deep under a folder, but not in an unfinished run."""
-    for depth in range(5):
-        pattern = "[!.]*/" * depth + name
-        found = [p for p in folder.glob(pattern) if UNFINISHED not in p.relative_to(folder).parts]
-        if len(found) > 1:
-            places = ", ".join(str(path.parent) for path in sorted(found)[:3])
-            raise InputError(f"{folder} holds more than one {what} ({places}). Name one.")
-        if found:
-            return found[0]
-    raise InputError(f"{folder} holds no {what}: there is no {name} in it. Check the path.")
-
-
-@cache
-def software_versions() -> dict[str, str]:
-    """The versions of this package and of the libraries that a result depends on."""
-    names = ("nvflare", "torch", "numba", "numpy")
-    installed = {
-        name: found.version for name in names for found in metadata.distributions(name=name)
-    }
-    return {"augfedcbt": __version__, "python": platform.python_version(), **installed}

@@ -17,8 +17,8 @@ from pydantic import (
 )
 
 from augfedcbt.errors import InputError
-from augfedcbt.federation.names import check_name, check_site_name
 from augfedcbt.files import reading
+from augfedcbt.names import check_name, check_site_name
 
 # The fewest sites in a masked total: with two, each could subtract itself to get the other.
 FEWEST_MASKED_SITES = 3

@@ -9,8 +9,8 @@ from nvflare.apis.utils.analytix_utils import create_analytic_dxo
 from nvflare.app_opt.tracking.tb.tb_receiver import TBAnalyticsReceiver
 
 from augfedcbt.federation.checkpoint import Checkpoint
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
+from augfedcbt.names import CONSORTIUM
 
 _IMAGE_PIXELS = 400
 

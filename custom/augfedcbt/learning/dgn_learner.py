@@ -11,7 +11,6 @@ from torch import Tensor
 
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Arrays, Wire
-from augfedcbt.federation.names import random_stream
 from augfedcbt.learning.dgn_options import Batch, DGNSettings, Hooks
 from augfedcbt.learning.learner import LocalRound, TrainingData
 from augfedcbt.models.dgn import DGN
@@ -20,6 +19,7 @@ from augfedcbt.models.loss import DGNLoss
 from augfedcbt.models.optimizers import make_optimizer, optimizer_state
 from augfedcbt.models.repeatable import repeatable
 from augfedcbt.models.templates import median_template
+from augfedcbt.names import random_stream
 
 WARM_UP = 0.05
 _CHUNK_EDGES = 2**20

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.choices import Choices
 from augfedcbt.federation.messages import Arrays
-from augfedcbt.federation.names import random_stream
 from augfedcbt.federation.result import Result
 from augfedcbt.learning.combining import Combiner
 from augfedcbt.learning.dgn_options import DGNSettings, Hooks
 from augfedcbt.learning.learner import Learner, TrainingData
 from augfedcbt.learning.method import Augmentation, ConsortiumMean, Method, RoundSettings
+from augfedcbt.names import random_stream
 
 _OPTIMISERS = {"soap": "SOAP (Vyas et al., 2024)", "adam": "Adam"}
 

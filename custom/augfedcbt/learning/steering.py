@@ -11,12 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from augfedcbt.federation.messages import Arrays, Kind, Sent, Use
-from augfedcbt.federation.names import random_stream
 from augfedcbt.learning.generator_options import NoiseSettings, shared_noise, spread_and_shift
 from augfedcbt.learning.learner import Learner, TrainingData
 from augfedcbt.learning.method import ConsortiumMean, Generated
 from augfedcbt.models import templates
 from augfedcbt.models.linear_mgn import LinearMGN
+from augfedcbt.names import random_stream
 
 # The share of the noise that fades in a round. It bounds the noise where DGN cannot follow it.
 FADING = 0.1

@@ -8,12 +8,12 @@ from pydantic import Field, model_validator
 
 from augfedcbt.federation.choices import Choices
 from augfedcbt.federation.messages import Arrays
-from augfedcbt.federation.names import random_stream
 from augfedcbt.federation.settings import Count, Positive, SettingsGroup
 from augfedcbt.learning.dgn_options import DGNSettings
 from augfedcbt.learning.generator_options import NoiseSettings, shared_noise, spread_and_shift
 from augfedcbt.learning.learner import Learner, TrainingData
 from augfedcbt.learning.method import Augmentation, AugmentSettings, Generated
+from augfedcbt.names import random_stream
 
 # The original's deepest level has 1,024.
 _MOST_CHANNELS = 4096

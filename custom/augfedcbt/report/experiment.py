@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from augfedcbt.evaluation import statistics
 from augfedcbt.evaluation.arms import GENERATED, HARMONIZED
 from augfedcbt.evaluation.experiment import Experiment, Run
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.methods import METHODS
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.report import run_tables
 from augfedcbt.report.page import Report
 from augfedcbt.report.regions import Regions

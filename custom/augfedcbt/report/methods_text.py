@@ -5,8 +5,8 @@ import re
 from augfedcbt.analyses.contrast import Contrast
 from augfedcbt.analyses.template import method_of
 from augfedcbt.catalog import stored_study
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.report.wording import counted, group_name, listed, people_at_sites, view_name
 from augfedcbt.stages.harmonize import Harmonization
 from augfedcbt.stages.norms_model import Norms, transform

@@ -8,6 +8,7 @@ import pandas as pd
 
 from augfedcbt.evaluation.norm_scores import ALPHA, RESEARCH_ONLY, NormScores
 from augfedcbt.federation.result import Result
+from augfedcbt.names import WINDOWS_DEVICE
 from augfedcbt.report import brains
 from augfedcbt.report.brains import MOST_VIEWS
 from augfedcbt.report.geometry import Geometry
@@ -26,7 +27,7 @@ def page_folder(scores: NormScores, row: int) -> Path:
     subjects = scores.cohort.subjects
     name, safe = subjects[row], re.sub(r"[^A-Za-z0-9_-]", "_", subjects[row])[:60]
     twins = sum(other.casefold() == name.casefold() for other in subjects) > 1
-    device = re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name, re.I)
+    device = WINDOWS_DEVICE.fullmatch(name)
     # No safe name has a point, so these cannot meet one.
     return Path(
         "pages", f"{row + 1}.{safe}" if not name or safe != name or twins or device else name

@@ -8,8 +8,8 @@ import pandas as pd
 
 from augfedcbt.data.atlases import lobe_of
 from augfedcbt.federation.agreement import SiteRecord
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Result
+from augfedcbt.names import CONSORTIUM
 
 POOLED, EXCESS = "all test subjects", "excess over floor (%)"
 _MEANINGS = {

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import BASELINE, Result
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.report import brains, networks, run_tables, template_figures
 from augfedcbt.report.exports import add_exports
 from augfedcbt.report.geometry import Geometry

@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from augfedcbt.federation.messages import Array, Kind, Record, Sent, Step, Use
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import Part, Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.site import noise
 from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Stage
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.stages.scale import ScaleSettings
 from augfedcbt.statistics import private
 from augfedcbt.statistics.features import as_networks, features, n_features

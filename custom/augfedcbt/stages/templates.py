@@ -7,13 +7,13 @@ import numpy as np
 from pydantic import Field
 
 from augfedcbt.federation.messages import Array, Arrays, Kind, Number, Record, Sent, Step, Use
-from augfedcbt.federation.names import CONSORTIUM
 from augfedcbt.federation.result import BASELINE, Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Stage
 from augfedcbt.learning.method import Method
 from augfedcbt.models.templates import centeredness, mean_template
+from augfedcbt.names import CONSORTIUM
 from augfedcbt.stages.training import Training, TrainingState
 from augfedcbt.stages.training_site import Progress, SiteTraining
 

@@ -19,7 +19,6 @@ from augfedcbt.federation.messages import (
     Use,
     Wire,
 )
-from augfedcbt.federation.names import random_stream
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.poll import Round
@@ -29,6 +28,7 @@ from augfedcbt.federation.stage import Answers, Stage
 from augfedcbt.learning.combining import RoundContext, RoundReply
 from augfedcbt.learning.method import Method
 from augfedcbt.models.templates import centeredness
+from augfedcbt.names import random_stream
 from augfedcbt.stages.training_site import GENERATED, Progress, SiteTraining, training_data
 
 

@@ -9,9 +9,9 @@ from augfedcbt.federation.checkpoint import Checkpoint
 from augfedcbt.federation.envelope import Envelope
 from augfedcbt.federation.masking.protocol import MaskOrder
 from augfedcbt.federation.messages import Record, Reply, Request, Step, Wire, read_reply
-from augfedcbt.federation.names import check_site_name
 from augfedcbt.federation.server.poll import NO_ANSWER, Content, Poll, Transport, list_reasons
 from augfedcbt.federation.settings import StudySettings
+from augfedcbt.names import check_site_name
 from augfedcbt.version import __version__
 
 

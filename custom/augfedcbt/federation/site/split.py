@@ -8,9 +8,9 @@ import numpy as np
 from augfedcbt.data.cohort import Cohort
 from augfedcbt.federation.agreement import Counts
 from augfedcbt.federation.messages import Refusal
-from augfedcbt.federation.names import random_stream
 from augfedcbt.federation.settings import StudySettings
 from augfedcbt.federation.site.policy import Policy
+from augfedcbt.names import random_stream
 
 
 class Split(NamedTuple):

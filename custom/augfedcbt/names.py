@@ -9,7 +9,8 @@ from augfedcbt.errors import InputError
 
 CONSORTIUM = "consortium"
 # FLARE's simulator keeps a folder for each site beside its own.
-_RESERVED = (CONSORTIUM, "server", "local", "startup")
+RESERVED = (CONSORTIUM, "server", "local", "startup")
+WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.I)
 
 
 def check_name(name: str) -> str:
@@ -22,7 +23,7 @@ def check_name(name: str) -> str:
 
 
 def check_site_name(name: str) -> str:
-    if name.lower() in _RESERVED:
+    if name.lower() in RESERVED:
         raise InputError(f"{name!r} is reserved and cannot name a site. Choose another name.")
     return check_name(name)
 
