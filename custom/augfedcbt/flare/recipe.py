@@ -13,6 +13,7 @@ from nvflare.recipe.spec import ExecEnv, Recipe
 from augfedcbt.catalog import plan_study
 from augfedcbt.errors import InputError
 from augfedcbt.federation.stage import Study
+from augfedcbt.flare.admin import wait_for_sites
 from augfedcbt.flare.aggregator import RoundAggregator
 from augfedcbt.flare.controller import StudyController
 from augfedcbt.flare.executor import SiteExecutor
@@ -75,14 +76,18 @@ class StudyRecipe(Recipe):
             init_site(Path(env.workspace_root) / self.name, self._cohorts, simulator=True)
         elif isinstance(env, PocEnv) and self._cohorts:
             # PocEnv makes new kits just before it submits the job.
-            self._study_job.before_export = lambda: _init_kits(
-                Path(env.poc_workspace), self._cohorts
-            )
+            self._study_job.before_export = lambda: _prepare(Path(env.poc_workspace), self._cohorts)
         elif isinstance(env, PocEnv):
             raise InputError("PocEnv makes new sites, so give StudyRecipe a folder of cohorts.")
 
 
-def _init_kits(workspace: Path, cohorts: Mapping[str, Path]) -> None:
-    for file in workspace.glob("*/prod_00/*/startup/fed_*.json"):
-        if file.name in ("fed_client.json", "fed_server.json"):
-            init_site(file.parents[1], cohorts if file.name == "fed_client.json" else {})
+def _prepare(workspace: Path, cohorts: Mapping[str, Path]) -> None:
+    def kits(role: str) -> list[Path]:
+        return [file.parents[1] for file in workspace.glob(f"*/prod_00/*/startup/fed_{role}.json")]
+
+    for kit in kits("server"):
+        init_site(kit, {})
+    for kit in kits("client"):
+        init_site(kit, cohorts)
+    # PocEnv submits after a fixed pause, and a job never reaches a site that connects later.
+    wait_for_sites({kit.name for kit in kits("client")}, kits("admin")[0])
