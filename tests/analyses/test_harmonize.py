@@ -41,7 +41,7 @@ def test_it_matches_pooled_neurocombat(tmp_path, measures, secure):
 
 
 def test_held_out_people_show_the_sites_share_and_never_reach_the_fit():
-    cohorts = hospitals((200, 150, 150))
+    cohorts = hospitals((200, 150, 150), n_regions=12)
     sites = Consortium(cohorts)
     result = sites.study(**SETTINGS)
     model = result.parts["harmonization"]
