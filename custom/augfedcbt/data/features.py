@@ -24,12 +24,11 @@ def features(
     Args:
         views: The positions of the views to give; by default, all.
     """
-    n_regions = len(cohort.regions)
-    upper = np.ravel_multi_index(np.triu_indices(n_regions, 1), (n_regions, n_regions))
-    flat = cohort.networks.reshape(len(cohort), n_regions**2, -1)
-    for view in range(len(cohort.views)) if views is None else views:
+    n_views, flat = len(cohort.views), cohort.networks.reshape(len(cohort), -1)
+    upper = np.flatnonzero(~np.tri(len(cohort.regions), dtype=bool))
+    for view in range(n_views) if views is None else views:
         if block == "edges":
-            yield flat[..., view][rows].take(upper, axis=1).astype(np.float64)
+            yield flat.take(upper * n_views + view, axis=1)[rows].astype(np.float64)
         elif block == "strengths":
             yield strengths(cohort.networks[rows, ..., view])
         else:
@@ -39,8 +38,18 @@ def features(
 
 def edge_sizes(networks: np.ndarray) -> np.ndarray:
     """The mean size of a known edge, (scans, ...), in (scans, R, R, ...) `networks`."""
-    sums = [np.nansum(np.abs(scan), axis=(0, 1), dtype=np.float64) for scan in networks]
-    return np.array(sums) / [(~np.isnan(scan)).sum(axis=(0, 1)) for scan in networks]
+    # NumPy sums over one axis at a time many times faster than over two.
+    sums = [np.nansum(np.abs(scan), axis=0, dtype=np.float64).sum(axis=0) for scan in networks]
+    return np.array(sums) / [(~np.isnan(scan)).sum(axis=0).sum(axis=0) for scan in networks]
+
+
+def median(values: np.ndarray) -> np.ndarray:
+    """Down the first axis, the lower median of the `values` that are not NaN."""
+    ordered = np.sort(values, axis=0)
+    if not np.isnan(ordered[-1]).any():
+        return ordered[(len(values) - 1) // 2].copy()
+    middle = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0) // 2
+    return np.take_along_axis(ordered, middle[None], axis=0)[0]
 
 
 def strengths(networks: np.ndarray, usual: np.ndarray | None = None) -> np.ndarray:

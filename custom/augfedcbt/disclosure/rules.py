@@ -5,6 +5,8 @@ They close known leaks, and prove nothing. docs/privacy.md says what each one pr
 
 import numpy as np
 
+from augfedcbt.data.features import median
+
 MOST_LEVERAGE = 0.5
 # The server may read one differently weighted sum for every so many people.
 PEOPLE_FOR_A_COLUMN = 3
@@ -25,12 +27,9 @@ def departures(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Args:
         values: (people, ...), with NaN where a person has none. That is no departure.
     """
-    present = ~np.isnan(values)
-    count = present.sum(axis=0)
-    middle = np.maximum(count - 1, 0) // 2
-    commonest = np.take_along_axis(np.sort(values, axis=0), middle[None], axis=0)[0]
+    present, commonest = ~np.isnan(values), median(values)
     same = values == commonest
-    shared = same.sum(axis=0) >= np.maximum(count / 2, 2)
+    shared = same.sum(axis=0) >= np.maximum(present.sum(axis=0) / 2, 2)
     return present & ~(same & shared), commonest
 
 
@@ -40,7 +39,8 @@ def rarer_side(differences: np.ndarray) -> np.ndarray:
     The sum of the edges `|a_i - a_j|`, less that of the differences, is a sum over them alone.
     """
     above, below = differences > 0, differences < 0
-    return np.where(above.sum(axis=0) < below.sum(axis=0), above, below)
+    fewer_above = above.sum(axis=0) < below.sum(axis=0)
+    return (above & fewer_above) | (below & ~fewer_above)
 
 
 def most_sums(people: int) -> int:
@@ -85,14 +85,16 @@ def in_small_group(leverage: np.ndarray, min_subjects: int) -> np.ndarray:
 
 def centred(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """(people, ...) `values` less the mean of each person's stratum. A missing value becomes 0."""
-    if len(scanners := np.unique(strata)) != 1:
+    if not len(strata) or (strata != strata[0]).any():
         deviations = np.zeros(values.shape)
-        for members in strata == scanners[:, None]:
+        for members in strata == np.unique(strata)[:, None]:
             deviations[members] = centred(values[members], strata[members])
         return deviations
     # Taking one of the values away first leaves exact zeros where all are the same.
     deviations = np.subtract(values, np.fmax.reduce(values, axis=0), dtype=float)
-    missing = np.isnan(deviations)
+    if not (missing := np.isnan(deviations)).any():
+        deviations -= deviations.sum(axis=0) / len(values)
+        return deviations
     deviations[missing] = 0
     deviations -= deviations.sum(axis=0) / (len(values) - missing.sum(axis=0)).clip(1)
     deviations[missing] = 0

@@ -118,9 +118,12 @@ class Screen:
         """Which of (people, edges) are on the rarer side. None are, unless edges are distances."""
         first, second = np.triu_indices(len(self.cohort.regions), 1)
         for positions in self._positions(view):
-            differences = positions[:, first] - positions[:, second]
-            error = np.nan_to_num(np.abs(np.abs(differences) - edges))
-            if error.max() <= _LINE_TOLERANCE * np.nan_to_num(edges).max():
+            differences = positions.take(first, axis=1)
+            differences -= positions.take(second, axis=1)
+            error = np.abs(differences)
+            error -= edges
+            limit = _LINE_TOLERANCE * np.fmax.reduce(edges, axis=None, initial=0)
+            if not (np.abs(error, out=error) > limit).any():
                 return rules.rarer_side(differences)
         return np.zeros(edges.shape, bool)
 

@@ -15,13 +15,14 @@ import numpy as np
 from pydantic import Field
 
 from augfedcbt.data.cohort import Cohort
+from augfedcbt.data.features import median
 from augfedcbt.federation.agreement import Layout
 from augfedcbt.federation.messages import Array, Record
 from augfedcbt.studies.checks.columns import OLDEST, is_age
 from augfedcbt.studies.checks.examination import Examination
 from augfedcbt.studies.checks.findings import Finding, problem
 from augfedcbt.studies.checks.layouts import has_nameless_regions
-from augfedcbt.studies.checks.outliers import is_positive, median, usual_sizes
+from augfedcbt.studies.checks.outliers import is_positive, usual_sizes
 from augfedcbt.studies.checks.settings import REGIONS, CheckSettings
 from augfedcbt.studies.checks.values import connections, view_edges
 from augfedcbt.studies.common.coding import recoding_cure
@@ -167,9 +168,8 @@ class Profile:
         cohort = self.examination.used.aligned(self.layout.regions, self.layout.views)
         if len(first := cohort.first_scans()) < len(cohort):
             cohort = cohort.select(first)
-        views, edges = range(len(cohort.views)), []
-        for view in views:
-            edges.append(view_edges(cohort, view)[:, _some_edges(len(cohort.regions))])
+        views, chosen = range(len(cohort.views)), _some_edges(len(cohort.regions))
+        edges = [view_edges(cohort, view).take(chosen, axis=1) for view in views]
         return {
             "views": np.array([self._view_figures(cohort, view, edges[view]) for view in views]),
             "regions": np.array([self._region_figures(cohort, view) for view in views]),
@@ -365,9 +365,10 @@ def _pattern(edges: np.ndarray, min_subjects: int) -> np.ndarray:
 
 
 def _thirds(values: np.ndarray) -> np.ndarray:
-    if np.isnan(values).all():
+    if not len(known := np.sort(values[~np.isnan(values)])):
         return values
-    low, high = np.nanquantile(values, (1 / 3, 2 / 3))
+    third = (len(known) + 1) // 3
+    low, high = known[third], known[-1 - third]
     thirds = (values > high).astype(float) - (values < low)
     if not thirds.any():  # As with 0 and 1, where both ends are common.
         thirds = (values > low).astype(float)

@@ -60,9 +60,15 @@ class SiteLayout(Layout):
 
 def _binary_views(cohort: Cohort) -> Iterator[str]:
     """Those that most scans hold only 0 and 1 in, so that no one person decides it."""
+
+    def has_others(edges: np.ndarray) -> np.ndarray:
+        return ((np.abs(edges) > 0) & (edges != 1)).any(axis=-1)
+
     for view, name in enumerate(cohort.views):
-        scans = (np.nan_to_num(scan[..., view]) for scan in cohort.networks)
-        if 2 * sum(s.max() == 1 and ((s == 0) | (s == 1)).all() for s in scans) > len(cohort):
+        # One region's edges rule out nearly every weighted network.
+        rows = np.flatnonzero(~has_others(cohort.networks[:, 0, :, view]))
+        scans = (cohort.networks[row, ..., view].ravel() for row in rows)
+        if 2 * sum(1 in scan and not has_others(scan) for scan in scans) > len(cohort):
             yield name
 
 

@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from augfedcbt.data.cohort import Cohort
+from augfedcbt.data.features import median
 from augfedcbt.data.summary import summary
 from augfedcbt.data.wording import examples
 from augfedcbt.disclosure.declarations import MIN_SUBJECTS
@@ -17,7 +18,6 @@ from augfedcbt.studies.checks.comparison import Profile, confirmed
 from augfedcbt.studies.checks.examination import Examination
 from augfedcbt.studies.checks.findings import Finding, problem, sentences
 from augfedcbt.studies.checks.layouts import SiteLayout, agreement_of, layout_problems
-from augfedcbt.studies.checks.outliers import median
 from augfedcbt.studies.checks.people import scan_digests
 from augfedcbt.studies.checks.settings import SCANS, Checklist
 from augfedcbt.studies.checks.values import view_edges

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from augfedcbt.data.features import median
 from augfedcbt.data.readers.vocabulary import LARGE_VIEWS
 
 # A wild value is this many times above or below the median, and also many deviations from it.
@@ -23,12 +24,6 @@ _NINES = re.compile(r"-?(99+|99+[78]|777+|888+|666+)")
 _DOUBTFUL_CODES = re.compile(r"-[1-9]|-?(77|88|98)|[89]")
 
 
-def median(values: np.ndarray) -> np.ndarray:
-    """Down the first axis, the lower median of the `values` that are not NaN."""
-    middle = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0) // 2
-    return np.take_along_axis(np.sort(values, axis=0), middle[None], axis=0)[0]
-
-
 def is_positive(values: np.ndarray) -> bool:
     """Whether `values` are sizes, among which a negative one is an exception."""
     return bool((values < 0).sum() < 0.05 * (values > 0).sum())
@@ -42,9 +37,9 @@ def wild_measures(measures: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """
     views = [_Deviations(view) for view in np.moveaxis(measures, -1, 0)]
     unusual = np.stack([np.abs(view.linear) > _UNUSUAL for view in views], axis=-1)
-    wild = np.zeros(measures.shape, bool)
+    wild, n_unusual = np.zeros(measures.shape, bool), unusual.sum(axis=-1)
     for column, (name, view) in enumerate(zip(names, views, strict=True)):
-        alone = unusual.sum(axis=-1) == unusual[..., column]
+        alone = n_unusual == unusual[..., column]
         sure = view.beyond_doubt() | (alone & (name not in _SPIKY_VIEWS))
         wild[..., column] = (view.high() | view.low()) & sure
         if name in LARGE_VIEWS:
@@ -87,9 +82,11 @@ def in_other_units(values: np.ndarray, limit: float) -> np.ndarray:
     known = logs[~np.isnan(logs)][:300]
     if len(known) < _FEWEST_VALUES:
         return np.zeros(len(values), bool)
+    if not (far := np.abs(logs) > np.log(limit)).any():
+        return far
     # Rousseeuw and Croux's Qn, which holds even if half of the people are in other units.
     gaps = np.abs(known[:, None] - known)[np.triu_indices(len(known), 1)]
-    return np.abs(logs) > max(np.log(limit), _DEVIATIONS_ABOVE * 2.22 * np.quantile(gaps, 0.25))
+    return far & (np.abs(logs) > _DEVIATIONS_ABOVE * 2.22 * np.quantile(gaps, 0.25))
 
 
 def codes_for_missing(numbers: np.ndarray) -> np.ndarray:

@@ -29,14 +29,18 @@ def scan_digests(cohort: Cohort) -> list[bytes | None]:
 
     It is None for networks so plain that two people could have them.
     """
-    step, digests = max(len(cohort.regions) // 64, 1), list[bytes | None]()
-    regions = np.argsort(cohort.regions)
-    pairs = np.ravel_multi_index(np.ix_(regions[::step], regions), (len(regions),) * 2).ravel()
+    regions, digests = np.argsort(cohort.regions), list[bytes | None]()
+    # In a large atlas, the edges of some of the regions are enough.
+    chosen = np.arange(len(regions)) % max(len(regions) // 64, 1) == 0
+    first, second = regions[np.argwhere(np.triu(chosen[:, None] | chosen))].T[..., None]
+    places = np.ravel_multi_index(
+        (first, second, np.argsort(cohort.views)), cohort.networks.shape[1:]
+    ).ravel()
     for scan in cohort.networks:
-        values = np.nan_to_num(scan.reshape(len(regions) ** 2, -1)[pairs]) + 0.0
-        values = values[:, np.argsort(cohort.views)]
-        distinctive = len(np.unique(values[:4096])) > 5 or len(np.unique(values)) > 5
-        digests.append(hashlib.sha256(values.tobytes()).digest() if distinctive else None)
+        values = scan.take(places) + 0.0
+        values[np.isnan(values)] = 0
+        distinctive = len(set(values[:128].tolist())) > 5 or len(np.unique(values)) > 5
+        digests.append(hashlib.sha256(values.data).digest() if distinctive else None)
     return digests
 
 

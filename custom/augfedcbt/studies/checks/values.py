@@ -22,8 +22,9 @@ def follows_from_measures(cohort: Cohort) -> bool:
         return False
     rows = slice(None, None, -(-len(cohort) // _SCANS_CHECKED))
     measures = cohort.measures[rows]
-    error = np.nan_to_num(np.abs(morphological_networks(measures) - cohort.networks[rows]))
-    return bool((error <= 1e-5 * np.nan_to_num(np.abs(measures)).max(axis=(0, 1))).all())
+    error = np.abs(morphological_networks(measures) - cohort.networks[rows])
+    largest = np.fmax.reduce(np.abs(measures), axis=(0, 1), initial=0)
+    return not (np.fmax.reduce(error, axis=0) > 1e-5 * largest).any()
 
 
 def view_edges(cohort: Cohort, view: int) -> np.ndarray:
@@ -53,7 +54,7 @@ def examine_values(
     settings, derived = checklist.settings, follows_from_measures(used)
     wild = None if used.measures is None else outliers.wild_measures(used.measures, used.views)
     for view, name in enumerate(used.views):
-        if not np.nan_to_num(used.networks[..., view]).any():
+        if not any((np.abs(scan[..., view]) > 0).any() for scan in used.networks):
             findings.append(problem(name, "it has only zeros. Import again without that view."))
             continue
         if settings.trusts(name) or checklist.private:
