@@ -195,9 +195,10 @@ class Cohort:
         scans, position = range(len(self)), {name: i for i, name in enumerate(self.regions)}
         order, view_order = [position[r] for r in regions], [self.views.index(v) for v in views]
         measures, groups = self.measures, self.region_groups
+        places = np.ravel_multi_index(np.ix_(order, order, view_order), self.networks.shape[1:])
         return replace(
             self,
-            networks=self.networks[np.ix_(scans, order, order, view_order)],
+            networks=self.networks.reshape(len(self), -1).take(places, axis=1),
             regions=tuple(regions),
             views=tuple(views),
             measures=None if measures is None else measures[np.ix_(scans, order, view_order)],

@@ -108,11 +108,13 @@ def view_batches(
 
 def by_feature(parts: Sequence[tuple[np.ndarray, Aggregate]]) -> Aggregate:
     """One view's (rows, features), from each batch's `features` and (patterns, rows, features)."""
+    if len(parts) == 1:
+        return Aggregate.of(lambda sums: sums[0], parts[0][1])
     order = np.argsort(np.concatenate([features.ravel() for features, _ in parts]))
 
     def join(*sums: np.ndarray) -> np.ndarray:
-        rows = [np.moveaxis(s, 1, 0).reshape(s.shape[1], len(s) * s.shape[2]) for s in sums]
-        return np.hstack(rows)[:, order]
+        rows = [s.swapaxes(0, 1).reshape(s.shape[1], len(s) * s.shape[2]) for s in sums]
+        return np.hstack(rows).take(order, axis=1)
 
     return Aggregate.of(join, *(sums for _, sums in parts))
 

@@ -210,17 +210,19 @@ def residual_sums(
         ):
             at = patterns[view, batch.features[:, 0]] if number else [0]
             influence = Influence(batch, inverses[at], columns)
-            fitted = batch.x @ coefficients[view][:, batch.features].swapaxes(0, 1)
             deviation = deviations[view, batch.features][:, None]
-            residuals = (batch.y - fitted) / np.where(deviation > 0, deviation, np.inf)
-            squares, clipped = residuals**2, residuals.clip(-_CLIPPED_AT, _CLIPPED_AT)
+            residuals = batch.y - batch.x @ coefficients[view][:, batch.features].swapaxes(0, 1)
+            residuals /= np.where(deviation > 0, deviation, np.inf)
+            squares = residuals**2
+            cubes = squares * residuals
+            cubes.clip(-(_CLIPPED_AT**3), _CLIPPED_AT**3, out=cubes)
             weights = influence.weights.swapaxes(1, 2)
             readable = np.ones(weights.shape[:2]) if sample.pooled else weights.sum(axis=2)
             weights = rules.with_weight_spread(weights, readable).swapaxes(1, 2)
             ones = np.ones((*batch.weights.shape, 1))
             parts = [
                 sample.products(ones, squares),
-                sample.products(ones, clipped * clipped * clipped),
+                sample.products(ones, cubes),
                 sample.products(weights, squares),
                 # The gradient is zero in the total, unless secret weights have moved the fit.
                 sample.products(influence.coefficients * bool(number and not blurred), residuals),
