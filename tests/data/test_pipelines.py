@@ -180,6 +180,71 @@ def test_label_codes_above_a_series_are_no_volume(tmp_path, signal, form, axes):
     assert_networks(cohort, np.arctanh(EDGES[0]))
 
 
+AAL = 2001 + 100 * (np.arange(40) // 2) + np.arange(40) % 2
+BOLD = scipy.signal.lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(40, 80))).T
+MIXED = np.random.default_rng(0).permutation(AAL)
+
+
+def import_series(folder, first, signal, form="%.18e"):
+    np.savetxt(folder / "s1.txt", np.vstack([first, signal]), form)
+    return import_cohort(folder, time_series=True, **SIGNED).cohort
+
+
+@pytest.mark.parametrize(
+    ("codes", "signal", "form"),
+    [
+        (AAL, BOLD, "%.18e"),
+        (MIXED, BOLD, "%.3e"),
+        (AAL, (5000 + 50 * BOLD).round(), "%.3e"),
+        (AAL / 1000, BOLD.round(3), "%.3f"),
+        (MIXED / 1000, BOLD, "%.6f"),
+        (AAL[:3] / 1000, BOLD[:, :3], "%.18e"),
+        (np.float32(MIXED / 1000), BOLD, "%.18e"),
+    ],
+)
+def test_label_codes_saved_as_floats_name_the_regions(tmp_path, codes, signal, form):
+    cohort = import_series(tmp_path, codes, signal, form)
+    assert cohort.regions == tuple(f"{code:g}" for code in codes)
+    assert cohort.covariates["SeriesLength"] == ("80",)
+    z = np.arctanh(np.corrcoef(signal.T) * (1 - np.eye(len(codes))))
+    np.testing.assert_allclose(cohort.networks[0, ..., 0], z, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("codes", "signal", "form"),
+    [
+        (11101 + np.arange(40), BOLD, "%.3e"),
+        (MIXED, 2500 + 20 * BOLD, "%.3e"),
+        (MIXED / 1000, 500 + BOLD, "%.3f"),
+    ],
+)
+def test_doubtful_or_rounded_label_codes_stop_the_import(tmp_path, codes, signal, form):
+    with pytest.raises(InputError, match=r"s1\.txt.*label codes.*Delete them"):
+        import_series(tmp_path, codes, signal, form)
+    assert len(import_series(tmp_path, signal[0], signal[1:], form).regions) == 40
+
+
+@pytest.mark.parametrize("form", ["%.18e", "%.3e", "%.3f", "%g", "%d"])
+@pytest.mark.parametrize("first", ["usual", "brighter", "zero"])
+def test_a_true_first_volume_is_kept(tmp_path, form, first):
+    signal = MIXED + 10 * BOLD
+    volume = signal[0] * {"usual": 1, "brighter": 1.2, "zero": 0}[first]
+    cohort = import_series(tmp_path, volume, signal[1:], form)
+    assert (cohort.regions[0], cohort.covariates["SeriesLength"]) == ("region_1", ("80",))
+
+
+def test_a_volume_is_kept_where_only_the_values_below_1000_have_decimals(tmp_path):
+    signal = np.column_stack([999 + BOLD[:, 0], MIXED[1:] + 10 * BOLD[:, 1:]])
+    cohort = import_series(tmp_path, signal[0].round(), signal[1:], "%.3e")
+    assert cohort.covariates["SeriesLength"] == ("80",)
+
+
+def test_label_codes_beside_series_along_the_rows_do_not_hide_that(tmp_path):
+    np.savetxt(tmp_path / "s1.txt", np.vstack([AAL, BOLD]).T)
+    with pytest.raises(InputError, match="each row were a region"):
+        import_cohort(tmp_path, time_series=True, **SIGNED)
+
+
 @pytest.mark.parametrize("header", [False, ["Time (s)", *NAMES]])
 def test_a_column_of_seconds_is_no_region(tmp_path, header):
     table = pd.DataFrame(np.column_stack([np.arange(30) * 0.72, SERIES[0]]))

@@ -8,6 +8,7 @@ import numpy as np
 
 from augfedcbt.data.readers.request import Request
 from augfedcbt.data.validity import MAX_VIEWS, check_limits
+from augfedcbt.data.wording import examples
 from augfedcbt.errors import InputError
 from augfedcbt.io.memory import require_memory
 
@@ -16,6 +17,8 @@ _WORDS = {"s": "subject", "r": "region", "v": "view"}
 _PERFECT = 1 - 1e-12
 # Filtered BOLD correlates about 0.8 from one volume to the next, and about 0 from region to region.
 _SMOOTH, _ROUGH = 0.6, 0.3
+# A point between thousands makes 2.001 of the label code 2001.
+_CODE_DECIMALS = 3
 
 
 def arranged(array: np.ndarray, order: str) -> np.ndarray:
@@ -73,7 +76,7 @@ def series_first(path: Path, array: np.ndarray, request: Request) -> np.ndarray:
     series = series if series.ndim == 3 else series[None]
     if not request.axes:
         start = "subject," if array.ndim == 3 else ""
-        if _runs_across(series[0]):
+        if _runs_across(series[0, 1:, 1:]):  # Label codes on either side would decide it.
             raise InputError(
                 f"The values of {path} change smoothly along its rows, as if each row were a "
                 f"region. If so, give --axes {start}region,time, or else --axes {start}time,region."
@@ -86,7 +89,7 @@ def series_first(path: Path, array: np.ndarray, request: Request) -> np.ndarray:
 
 
 def _runs_across(series: np.ndarray) -> bool:
-    if min(series.shape) < 5 or series.shape[1] < 30:
+    if min(series.shape) < 4 or series.shape[1] < 29:
         return False
     with np.errstate(all="ignore"):
         values = np.nan_to_num(series.astype(np.float64), posinf=0, neginf=0)
@@ -102,16 +105,66 @@ def starts_with_clock(series: np.ndarray) -> bool:
     return len(steps) > 3 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.02, atol=0)
 
 
-def label_codes(series: np.ndarray) -> list[str]:
-    """The regions' codes, if the first row of (time, R) `series` holds those and is no volume."""
-    first, rest = series[0], series[1:4]
-    if len(first) < 2 or len(set(first)) < len(first) or not np.isfinite(first).all():
+def label_codes(series: np.ndarray, path: Path) -> list[str]:
+    """The regions' codes, if the first row of (time, R) `series` holds those and is no volume.
+
+    A row that is no volume, but cannot be trusted to name the regions, is refused in the name of
+    `path`.
+    """
+    values = np.where(np.isinf(series), np.nan, series).astype(np.float64)
+    first, rest = values[0], values[1:]
+    if np.isnan(first).any() or len(set(first)) < 2 or first.min() < 0 or not len(rest):
         return []
-    whole = (first == first.round()).all() and first.min() >= 0
-    # Where the signal is in whole numbers too, only the codes are in order.
-    ordered = len(first) > 5 and (np.diff(first) > 0).all() and (np.diff(rest) < 0).any(1).all()
-    stands_out = ordered or (rest != rest.round())[~np.isnan(rest)].any()
-    return [str(int(code)) for code in first] if whole and stands_out else []
+    codes = [str(int(code)) if code.is_integer() else f"{code:.7g}" for code in first]
+    are_codes = _is_rounder(first, rest) or _is_ordered(first, rest)
+    if are_codes and len(set(codes)) == len(codes):
+        return codes
+    if are_codes or _is_far(first, rest):
+        raise InputError(
+            f"The first values of the series in {path}, {examples(codes)}, are unlike any volume "
+            "after them. They may be label codes, perhaps rounded when they were saved. Delete "
+            "them from each file, and name the regions with --regions."
+        )
+    return []
+
+
+def _decimals(values: np.ndarray) -> np.ndarray:
+    """How many decimals each of `values` has as a float32, up to 7."""
+    fractional = values != values.round()
+    with np.errstate(over="ignore"):
+        finer = [np.float32(values.round(places)) != np.float32(values) for places in range(1, 7)]
+    return fractional * (1 + np.sum(finer, axis=0))
+
+
+def _is_rounder(first: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether `first` has fewer decimals than the signal, which chance would hardly give."""
+    if not (decimals := _decimals(first).max()):
+        fractional = (rest % 1 > 0).sum(axis=0) > (rest % 1 == 0).sum(axis=0)
+        return bool(fractional.sum() >= min(len(first) / 2, 4))
+    # Peaks, as a format such as %g gives small values more decimals than large ones.
+    peaks = np.fmax.reduce(np.abs(rest), axis=0, initial=0)
+    spare = _decimals(peaks[peaks > 0]) - decimals
+    return bool(decimals <= _CODE_DECIMALS and spare.sum() >= 6 and np.median(spare) >= 1)
+
+
+def _is_ordered(first: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether only `first` rises from region to region, over more of them than chance allows."""
+    enough = 10 if _decimals(first).any() else 6
+    rises = len(set(first)) >= enough and (np.diff(first) >= 0).all()
+    volumes = rest[~np.isnan(rest).all(axis=1)][:3]
+    return bool(rises and (np.diff(volumes) < 0).any(axis=1).all())
+
+
+def _is_far(first: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether `first` could be codes, and lies far outside the signal of most regions."""
+    low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
+    with np.errstate(all="ignore"):
+        far = (high > low) & (np.abs(first - (high + low) / 2) > 1.5 * (high - low))
+        if len(rest) < 10 or far.mean() <= 0.5 or _decimals(first).max() > _CODE_DECIMALS:
+            return False
+        # Before the scanner's steady state, a true volume is brighter in all regions alike.
+        brightness = first[far] / high[far]
+    return not 1 < brightness.min() <= brightness.max() < 1.5 * brightness.min() < 3
 
 
 def fisher_z(series: np.ndarray, path: Path) -> np.ndarray:

@@ -125,7 +125,7 @@ def _from_array(
         if shapes.starts_with_clock(series[0]):
             request.note("Left out the first column of each series, which only counts time.")
             series = series[..., 1:]
-        if codes := shapes.label_codes(series[0]):
+        if codes := shapes.label_codes(series[0], path):
             request.note(f"Took the first values of each series, {examples(codes)}, for labels.")
             series = series[:, 1:]
         networks = np.stack([shapes.fisher_z(each, path) for each in series])[..., None]
