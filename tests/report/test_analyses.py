@@ -87,6 +87,7 @@ def test_a_masked_contrast_has_no_forest_plot_and_says_so(cohorts):
     report = run_report(result)
     assert not [name for name in report.figures if "forest" in name]
     assert any("forest" in note for note in report.notes)
+    assert report.facts["Sites"].startswith("3 were compared through masked sums")
     assert "rises with age" in words(report.figures["effects"])
     assert "Bonawitz" in methods_paragraph(result)
     assert "random effects" in methods_paragraph(result)

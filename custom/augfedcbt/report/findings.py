@@ -185,11 +185,12 @@ def _agreement(effect: Effect) -> str:
     if not compared and effect.result.copy_of_site:
         return "Their agreement is in the coordinator's report."
     if not compared:
-        return "Fewer than two sites could give their own effects, so their agreement is unknown."
+        return "Too few sites could fit the model by themselves, so their agreement is unknown."
     tests = next((tests for tests in compared if _found(tests).any()), compared[0])
     family = next(name for name, table in effect.tests.items() if table is tests)
     sites, found = int(tests["random_sites"].max()), _found(tests) & tests["random_p"].notna()
-    text = f"{sites} gave their own effects"
+    how = "were compared through masked sums" if effect.model.pooled else "gave their own effects"
+    text = f"{sites} {how}"
     if not found.any():
         return f"{text}, with a median I² of {tests['i_squared'].median():.0%}."
     holds = false_discovery_rates(tests["random_p"].to_numpy()) < ALPHA
