@@ -35,12 +35,12 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 }
 
 
-class Heading(NamedTuple):
+class ColumnHeading(NamedTuple):
     text: str
     numeric: bool
 
 
-def shown_table(table: pd.DataFrame, regions: Sequence[str]) -> tuple[list[Heading], Markup]:
+def shown_table(table: pd.DataFrame, regions: Sequence[str]) -> tuple[list[ColumnHeading], Markup]:
     """The headings of the columns that are not empty, and the rows as HTML.
 
     Args:
@@ -52,7 +52,7 @@ def shown_table(table: pd.DataFrame, regions: Sequence[str]) -> tuple[list[Headi
     for name, values in table.items():
         name = str(name)
         header.append(
-            Heading(_HEADINGS.get(name, name.replace("_", " ")), values.dtype.kind in "iuf")
+            ColumnHeading(_HEADINGS.get(name, name.replace("_", " ")), values.dtype.kind in "iuf")
         )
         chosen = positions if name in REGION_COLUMNS else {}
         columns.append([_cell(name, value, chosen) for value in values.tolist()])

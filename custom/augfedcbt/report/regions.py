@@ -24,7 +24,7 @@ def short(name: str, longest: int = _LONGEST_NAME) -> str:
     return line if len(line) <= longest else f"{line[: longest - 1]}…"
 
 
-class Group(NamedTuple):
+class RegionSpan(NamedTuple):
     side: str
     kind: str
     start: int
@@ -52,10 +52,12 @@ class Regions:
         keys = [(side, self.kinds.index(kind)) for side, kind in zip(sides, kinds, strict=True)]
         self.order = sorted(range(len(names)), key=keys.__getitem__)
         self.names = [short(readable(names[i])) for i in self.order]
-        self.groups: list[Group] = []
+        self.groups: list[RegionSpan] = []
         for (side, kind), members in groupby(sorted(keys)):
             start = self.groups[-1].stop if self.groups else 0
-            self.groups.append(Group(side, self.kinds[kind], start, start + len(list(members))))
+            self.groups.append(
+                RegionSpan(side, self.kinds[kind], start, start + len(list(members)))
+            )
 
     def arranged(self, matrix: np.ndarray) -> np.ndarray:
         """An (R, R) matrix in the drawing order."""

@@ -26,7 +26,7 @@ class _Sum(BaseModel):
     needs_all: bool
 
 
-class _State(BaseModel):
+class _MaskState(BaseModel):
     """The private key comes from the operating system, as the server knows the study's seed.
 
     Attributes:
@@ -52,7 +52,7 @@ class Masker:
     ) -> None:
         self.site, self.run, self.files, self.keyring = site, run, files, keyring
         self.colluding_sites = colluding_sites
-        self._state = _State.model_validate(files.read(_STATE) if files.has(_STATE) else {})
+        self._state = _MaskState.model_validate(files.read(_STATE) if files.has(_STATE) else {})
         self._key = X25519PrivateKey.from_private_bytes(bytes.fromhex(self._state.private_key))
         public = self._key.public_key().public_bytes_raw()
         signer = keyring.key.public_key().public_bytes_raw()

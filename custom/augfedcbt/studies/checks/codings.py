@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from augfedcbt.studies.checks.columns import is_count
-from augfedcbt.studies.checks.comparison import Question
+from augfedcbt.studies.checks.comparison import ComparedColumns
 from augfedcbt.studies.checks.examination import Examination
 from augfedcbt.studies.checks.findings import Finding, problem
 from augfedcbt.studies.checks.layouts import dissenters
@@ -31,7 +31,7 @@ def of_site(found: Examination, checklist: Checklist, min_subjects: int) -> dict
 
 def compare(
     by_site: Mapping[str, Mapping[str, Coding]], checklist: Checklist, fewest_sites: int
-) -> tuple[Question, dict[str, list[Finding]]]:
+) -> tuple[ComparedColumns, dict[str, list[Finding]]]:
     """What the sites should compare further, and by site the problems that are plain already.
 
     Args:
@@ -39,7 +39,7 @@ def compare(
         checklist: The dictionary's range or levels take the place of a comparison.
         fewest_sites: The sizes of a column are compared only if so many sites have it.
     """
-    question, problems = Question(), dict[str, list[Finding]]()
+    question, problems = ComparedColumns(), dict[str, list[Finding]]()
     for name in sorted({name for codings in by_site.values() for name in codings}):
         entry = checklist.settings.entry(name)
         if entry.levels or names_scanner(name):

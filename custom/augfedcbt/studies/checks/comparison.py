@@ -37,7 +37,7 @@ _MOST_LEVELS = 6
 _SUREST = 3
 
 
-class Question(Record):
+class ComparedColumns(Record):
     """Which covariates are compared.
 
     Attributes:
@@ -60,7 +60,7 @@ class Question(Record):
         return {name: (3, *shape) for name, shape in shapes.items() if all(shape)}
 
 
-class Totals(Question):
+class Totals(ComparedColumns):
     """`powers` holds, for each figure, the sums over sites of its powers 0 to 2."""
 
     powers: dict[str, Array]
@@ -134,7 +134,7 @@ class Profile:
     examination: Examination
     layout: Layout
     settings: CheckSettings
-    question: Question
+    question: ComparedColumns
     min_subjects: int
     with_ratios: bool = True
 

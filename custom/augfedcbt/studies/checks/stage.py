@@ -23,7 +23,13 @@ from augfedcbt.settings.choices import Choices
 from augfedcbt.settings.fields import Count
 from augfedcbt.settings.study import FEWEST_MASKED_SITES, StudySettings
 from augfedcbt.studies.checks import codings
-from augfedcbt.studies.checks.comparison import Profile, Question, Suspicion, Totals, confirmed
+from augfedcbt.studies.checks.comparison import (
+    ComparedColumns,
+    Profile,
+    Suspicion,
+    Totals,
+    confirmed,
+)
 from augfedcbt.studies.checks.examination import Examination, examine
 from augfedcbt.studies.checks.findings import Finding, sentences
 from augfedcbt.studies.checks.layouts import SiteLayout, agreement_of, layout_problems
@@ -38,7 +44,7 @@ class Rules(Record):
     withholds: tuple[Kind, ...]
 
 
-class Description(Record):
+class SiteDescription(Record):
     layout: Annotated[
         SiteLayout,
         Sent(
@@ -69,7 +75,7 @@ class Description(Record):
     ] = None
 
 
-class DescriptionWithColumns(Description):
+class DescriptionWithColumns(SiteDescription):
     codings: Annotated[
         dict[str, Coding] | None,
         Sent(Kind.COVARIATE_SUMS, Use.OPEN, "each covariate's type and its common levels", None),
@@ -112,7 +118,7 @@ class Checked(Record):
     missing: dict[str, dict[str, int]] = Field(default_factory=dict)
 
 
-FIGURES = Step("figures", "describe", Question, Figures, abort_on_refusal=True)
+FIGURES = Step("figures", "describe", ComparedColumns, Figures, abort_on_refusal=True)
 COMPARE = Step("compare", "describe", Totals, Verdict, abort_on_refusal=True)
 
 
@@ -126,7 +132,7 @@ class Checks(Stage):
 
     @property
     def _describe_step(self) -> Step[Nothing, Any]:
-        plain = DescriptionWithColumns if self.checklist.columns else Description
+        plain = DescriptionWithColumns if self.checklist.columns else SiteDescription
         reply = SurveyDescription if self.checklist.survey else plain
         return Step("describe", "describe", Nothing, reply, abort_on_refusal=True)
 
@@ -172,10 +178,10 @@ class Checks(Stage):
             "missing": found.missing() if self.checklist.survey else None,
         }
 
-    def _profile(self, site: SiteRun, question: Question) -> Profile:
+    def _profile(self, site: SiteRun, question: ComparedColumns) -> Profile:
         def make() -> Profile:
             found, minimum = site.prepared[self.name], site.policy.min_subjects
-            asked = Question(numbers=question.numbers, levels=question.levels)
+            asked = ComparedColumns(numbers=question.numbers, levels=question.levels)
             with_covariates = Kind.COVARIATE_SUMS in site.policy.allow
             found = found if with_covariates else found.without_columns()
             ratios = site.masking is not Masking.ALL
@@ -183,7 +189,7 @@ class Checks(Stage):
 
         return site.held(("profile", repr((question.numbers, question.levels))), make)
 
-    def _figures(self, site: SiteRun, request: Question) -> Figures:
+    def _figures(self, site: SiteRun, request: ComparedColumns) -> Figures:
         return Figures(powers=self._profile(site, request).powers())
 
     def _compare(self, site: SiteRun, request: Totals) -> Verdict:
@@ -233,7 +239,7 @@ class Checks(Stage):
         )
         server.state.stages[self.name] = state.model_dump()
 
-    def _compare_sites(self, server: Server, question: Question) -> dict[str, list[Finding]]:
+    def _compare_sites(self, server: Server, question: ComparedColumns) -> dict[str, list[Finding]]:
         total = server.total(FIGURES, question, {"powers": question.shapes(server.agreement)})
         verdicts = server.ask(COMPARE, Totals(**dict(question), powers=total.value.powers))
         server.choose_masking()

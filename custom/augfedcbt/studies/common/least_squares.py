@@ -43,7 +43,7 @@ def patterns_of(gaps: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Batch:
+class FeatureBatch:
     """One site's data for some features of a view, centred and with zeros for who is missing.
 
     It holds either all features without gaps, as one pattern, or one feature for each pattern.
@@ -74,7 +74,7 @@ def batches(
     values: np.ndarray,
     gaps: np.ndarray,
     weigh: Callable[[np.ndarray], np.ndarray] = lambda present: present.astype(float),
-) -> Iterator[Batch]:
+) -> Iterator[FeatureBatch]:
     """First the features without gaps, if only an empty batch of them, and then the rest in order.
 
     Args:
@@ -85,7 +85,9 @@ def batches(
     scanners = (strata[:, None] == np.unique(strata)).astype(float)
     x, y = centred(design, strata), centred(values, strata)
     whole = y.compress(~gaps, axis=1) if gaps.any() else y
-    yield Batch(np.flatnonzero(~gaps)[None], x[None], whole[None], np.ones((1, len(x))), scanners)
+    yield FeatureBatch(
+        np.flatnonzero(~gaps)[None], x[None], whole[None], np.ones((1, len(x))), scanners
+    )
     positions, size = np.flatnonzero(gaps), max(_BATCH_SIZE // max(x.size, len(x)), 1)
     for start in range(0, len(positions), size):
         features = positions[start : start + size]
@@ -96,7 +98,7 @@ def batches(
         totals = (weights @ scanners).clip(1e-300)[..., None]
         means = scanners.T @ (weights[..., None] * both) / totals
         both = (both - scanners @ means) * np.sqrt(weights)[..., None]
-        yield Batch(features[:, None], both[..., :-1], both[..., -1:], weights, scanners)
+        yield FeatureBatch(features[:, None], both[..., :-1], both[..., -1:], weights, scanners)
 
 
 class Fit(BaseModel):

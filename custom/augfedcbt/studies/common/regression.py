@@ -17,7 +17,7 @@ from augfedcbt.federation.server.sums import Total
 from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.design import Design
 from augfedcbt.studies.common.enrolment import design_of
-from augfedcbt.studies.common.least_squares import Batch, Fit, Solution, batches
+from augfedcbt.studies.common.least_squares import FeatureBatch, Fit, Solution, batches
 from augfedcbt.studies.common.model_check import checked_models
 from augfedcbt.studies.common.models import TRAIN, Model
 from augfedcbt.studies.common.screening import screening_of
@@ -95,8 +95,8 @@ def centred(sample: Sample, values: np.ndarray) -> np.ndarray:
 
 def view_batches(
     sample: Sample, block: str, view: int, values: np.ndarray, blurred: bool = True
-) -> Iterator[Batch]:
-    """One view's (people, features) as the `Batch`es that all sites make of it.
+) -> Iterator[FeatureBatch]:
+    """One view's (people, features) as the `FeatureBatch`es that all sites make of it.
 
     Args:
         blurred: The features with gaps get secret weights, as any sum of their covariates must.

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from augfedcbt.studies.common.least_squares import Batch
+from augfedcbt.studies.common.least_squares import FeatureBatch
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Influence:
         columns: The term's, in the design matrix.
     """
 
-    batch: Batch
+    batch: FeatureBatch
     inverses: np.ndarray
     columns: Sequence[int]
 

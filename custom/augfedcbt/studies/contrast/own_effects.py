@@ -31,7 +31,7 @@ from augfedcbt.studies.contrast.site_effects import (
 from augfedcbt.studies.contrast.stage import FitModels, Fitted, term_columns
 
 
-class Offers(Record):
+class EffectOffers(Record):
     offers: Annotated[
         dict[str, int],
         Sent(Kind.STATISTICS, Use.OPEN, "for each model, whether it could fit it by itself", None),
@@ -79,7 +79,7 @@ class BySite(Record):
     pooled: dict[str, Array] = Field(default_factory=dict)
 
 
-OFFERS = Step("effect_offers", "contrast", Nothing, Offers, abort_on_refusal=True)
+OFFERS = Step("effect_offers", "contrast", Nothing, EffectOffers, abort_on_refusal=True)
 EFFECTS = Step("site_effects", "contrast", Wanted, Effects, abort_on_refusal=True)
 SUMS = Step("effect_sums", "contrast", Wanted, EffectSums, abort_on_refusal=True)
 
@@ -111,7 +111,7 @@ class OwnEffects(Stage):
     def _samples(self, site: Site) -> dict[str, Sample | None]:
         return site.samples_safe_alone([model.name for model in self._tested])
 
-    def _offers(self, run: SiteRun, request: Nothing) -> Offers:
+    def _offers(self, run: SiteRun, request: Nothing) -> EffectOffers:
         site = run.gated
         offers, samples = {}, self._samples(site)
         for model in self._tested:
@@ -128,7 +128,7 @@ class OwnEffects(Stage):
                 kept = {Offer.FULL: Offer.KEPT, Offer.PARTIAL: Offer.NOBODY}
                 offer = kept.get(offer, offer)
             offers[model.name] = int(offer)
-        return Offers(offers=offers)
+        return EffectOffers(offers=offers)
 
     def _estimates(self, site: Site, request: Wanted) -> dict[str, Aggregate]:
         found = {}
