@@ -36,6 +36,14 @@ def features(
             yield cohort.measures[rows, :, view].astype(np.float64)
 
 
+def differences(measures: np.ndarray) -> np.ndarray:
+    """Of (people, R) `measures`, `a_i - a_j` for each edge, with its sign."""
+    first, second = np.triu_indices(measures.shape[1], 1)
+    signed = measures.take(first, axis=1)
+    signed -= measures.take(second, axis=1)
+    return signed
+
+
 def edge_sizes(networks: np.ndarray) -> np.ndarray:
     """The mean size of a known edge, (scans, ...), in (scans, R, R, ...) `networks`."""
     # NumPy sums over one axis at a time many times faster than over two.

@@ -17,6 +17,7 @@ from augfedcbt.disclosure.screening import (
     ByRule,
     Screen,
 )
+from augfedcbt.disclosure.stand_ins import TemplateScreen
 
 # What is the outcome of an algorithm rather than a sum, and so cannot be checked as one.
 _FITTED_KINDS = {Kind.WEIGHTS, Kind.TEMPLATE, Kind.METRICS, Kind.SCORES, Kind.SITE_EFFECTS}
@@ -100,6 +101,7 @@ class Sample:
     strata: np.ndarray
     design: np.ndarray | None = None
     gaps: ByRule = field(default_factory=dict)
+    _for_templates: Callable[[], TemplateScreen] | None = None
     _weights_sent: list[np.ndarray] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -139,11 +141,17 @@ class Sample:
 
     @cached_property
     def networks(self) -> np.ndarray:
-        """(people, R, R, views) in the templates' units. A sparse edge has its commonest value."""
-        networks, sparse = self._scaled(), {SPARSE_EDGES: self.exposed[SPARSE_EDGES]}
-        for view in np.flatnonzero(sparse[SPARSE_EDGES].any(axis=1)).tolist():
-            edges = self._smoothed("edges", view, sparse).astype(np.float32)
-            networks[..., view] = as_networks(edges) / np.float32(self._view_scale[view])
+        """(people, R, R, views) in the templates' units, such that their mean shows nobody.
+
+        A sparse edge has its commonest value. `TemplateScreen` may put in stand-ins, or unfold.
+        """
+        networks, sparse = self._scaled(), self.exposed[SPARSE_EDGES]
+        for view, edges in self._for_templates().safe_edges() if self._for_templates else ():
+            networks[..., view] = as_networks(edges / self._view_scale[view])
+        for view in np.flatnonzero(sparse.any(axis=1)).tolist():
+            edges = networks[:, *np.triu_indices(networks.shape[1], 1), view]
+            edges = self._screen.smoothed("edges", view, edges, {SPARSE_EDGES: sparse})
+            networks[..., view] = as_networks(edges)
         return networks
 
     @property
@@ -219,6 +227,11 @@ class Sample:
     def marks(self, block: str) -> Aggregate:
         """`withheld` as numbers, so that the server knows which sums lack this site."""
         return Aggregate(self.withheld(block).astype(float), (self,), True)
+
+    def stand_ins(self) -> Aggregate:
+        """How many of the `networks` are made up."""
+        count = self._for_templates().n_stand_ins if self._for_templates else 0
+        return Aggregate(float(count), (self,), True)
 
     def fitted(self, function: Callable[["Sample"], Any]) -> Aggregate:
         """What an algorithm makes of the whole sample: weights, a template or its own effects."""

@@ -21,6 +21,7 @@ FORMAT_VERSION = 2
 _SCHEMA = (
     "charges (token TEXT PRIMARY KEY, time TEXT, run TEXT, epsilon REAL, delta REAL)",
     "samples (label TEXT PRIMARY KEY, alone INTEGER, content TEXT)",
+    "templates (mark TEXT PRIMARY KEY, people TEXT)",
 )
 _ROUNDING = 1e-9
 
@@ -82,6 +83,19 @@ class Ledger:
                     "this one again, and it will leave out a few more."
                 )
             _insert(database, new)
+
+    def earlier_templates(self, mark: str, people: Collection[str]) -> list[set[str]]:
+        """Note a template, and give the people of those that came before the first like it.
+
+        Args:
+            mark: The same for two templates just if they are means of the same networks.
+        """
+        with self._transaction() as database:
+            row = (mark, json.dumps(sorted(people)))
+            database.execute("INSERT OR IGNORE INTO templates VALUES (?, ?)", row)
+            before = "rowid < (SELECT rowid FROM templates WHERE mark = ?)"
+            rows = database.execute(f"SELECT people FROM templates WHERE {before}", [mark])
+            return [set(json.loads(names)) for (names,) in rows]
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

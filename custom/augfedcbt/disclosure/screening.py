@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from augfedcbt.data.cohort import Cohort
-from augfedcbt.data.features import features
+from augfedcbt.data.features import differences, features
 from augfedcbt.disclosure import rules
 
 # By rule, (views, features): how many people are its exceptions, or whether those are too few.
 ByRule = Mapping[str, np.ndarray]
 SPARSE_EDGES, FOLDED_EDGES = "edges", "folded"
 SOLVABLE_EDGES = "solvable"
-_LINE_TOLERANCE = 1e-4
+# Of the largest edge. Matrices are often saved with few decimals.
+_LINE_TOLERANCE = 1e-2
 
 
 def exposed_features(counts: ByRule, people: int, n_regions: int, min_subjects: int) -> ByRule:
@@ -114,20 +115,23 @@ class Screen:
             values[self._folded(view, raw) & exposed[FOLDED_EDGES][view]] *= -1
         return values
 
+    def positions(self, view: int, edges: np.ndarray) -> np.ndarray | None:
+        """The (people, R) values that a view's `edges` are the distances between, if they are."""
+        limit = _LINE_TOLERANCE * np.fmax.reduce(edges, axis=None, initial=0)
+        for positions in self._likely_positions(view):
+            error = np.abs(differences(positions))
+            error -= edges
+            if not (np.abs(error, out=error) > limit).any():
+                return positions
+        return None
+
     def _folded(self, view: int, edges: np.ndarray) -> np.ndarray:
         """Which of (people, edges) are on the rarer side. None are, unless edges are distances."""
-        first, second = np.triu_indices(len(self.cohort.regions), 1)
-        for positions in self._positions(view):
-            differences = positions.take(first, axis=1)
-            differences -= positions.take(second, axis=1)
-            error = np.abs(differences)
-            error -= edges
-            limit = _LINE_TOLERANCE * np.fmax.reduce(edges, axis=None, initial=0)
-            if not (np.abs(error, out=error) > limit).any():
-                return rules.rarer_side(differences)
-        return np.zeros(edges.shape, bool)
+        if (positions := self.positions(view, edges)) is None:
+            return np.zeros(edges.shape, bool)
+        return rules.rarer_side(differences(positions))
 
-    def _positions(self, view: int) -> Iterator[np.ndarray]:
+    def _likely_positions(self, view: int) -> Iterator[np.ndarray]:
         """Regional values, (people, R), that the edges may be the differences of.
 
         A network gives them away, up to their sign, as the distances from its outermost region.

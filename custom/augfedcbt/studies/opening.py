@@ -40,6 +40,7 @@ def opening_stages(
     before_models: Sequence[Stage] = (),
     read_alone: bool = False,
     pooled: bool = True,
+    averaged: bool = False,
 ) -> list[Stage]:
     """Check the data, agree on covariates and scales, admit people, and perhaps harmonise.
 
@@ -50,6 +51,7 @@ def opening_stages(
         before_models: Stages to run once the sites have agreed on their layout.
         read_alone: The server reads something of each site by itself, such as its template.
         pooled: The analysis sums brain values over all sites' people.
+        averaged: Those sums are of `Sample.networks`.
     """
     harmonize = choices.take(StudySettings).harmonize
     modelled = modelled or bool(models and models.first.term)
@@ -73,14 +75,16 @@ def opening_stages(
     stages.append(Admit(models, ("test",) if harmonize else (), read_alone))
     stages += [CheckModels(models)] if fitted else []
     if pooled or harmonize:
-        stages.append(ScreenValues(Models() if harmonize else models, folds=fitted))
+        screened = Models() if harmonize else models
+        stages.append(ScreenValues(screened, fitted, averaged=averaged and not harmonize))
     differences = [ScreenDifferences(models)] if fitted else []
     stages += [] if harmonize and modelled else differences
     stages.append(Scale(choices.take(ScaleSettings)))
     stages += [TableOne(models)] if fitted and not models.first.term else []
     stages += [Harmonize()] if harmonize else []
     if harmonize and pooled:
-        stages.append(ScreenValues(replace(models, models=tested), folds=True, harmonized=True))
+        screened = replace(models, models=tested)
+        stages.append(ScreenValues(screened, folds=True, harmonized=True, averaged=averaged))
     return stages + (differences if harmonize and modelled else [])
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from augfedcbt.disclosure.ledger import Ledger
 from augfedcbt.disclosure.policy import Policy
 from augfedcbt.disclosure.screening import SOLVABLE_EDGES, ByRule, Screen, exposed_features
 from augfedcbt.disclosure.split import Counts, split_people
+from augfedcbt.disclosure.stand_ins import QUIET_EDGES, TemplateScreen
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.site.files import RunFiles
 from augfedcbt.settings.study import StudySettings
@@ -324,6 +325,8 @@ class SiteRun:
                 return {**found, rule: group.differenced[block] | found.get(rule, False)}
             return found
 
+        design = group.design[rows] if modelled and group.design is not None else None
+        for_templates = cache(partial(self._template_screen, name, pooled, design))
         return Sample(
             name,
             self.screen(name),
@@ -334,8 +337,32 @@ class SiteRun:
             exposed,
             lambda: self._secret_keys[rows],
             np.zeros(len(rows), int) if group.strata is None else group.strata[rows],
-            group.design[rows] if modelled and group.design is not None else None,
+            design,
             group.gaps,
+            None if group.judged_against is None else for_templates,
+        )
+
+    def _template_screen(
+        self, name: str, pooled: bool, design: np.ndarray | None
+    ) -> TemplateScreen:
+        group, agreement = self.data.groups[name], self.agreement
+        scans = {self.identities["scan"][row] for row in group.rows}
+        # A typical edge is of all sites' people, so it changes with any of them.
+        sizes = [f"{size:.6g}" for size in (*agreement.view_scale, *agreement.typical_edge)]
+        facts = sorted(scans), agreement.regions, agreement.views, sizes, self.settings.harmonize
+        mark = hashlib.sha256(repr(facts).encode()).hexdigest()
+        earlier = self.ledger.earlier_templates(mark, scans) if self.ledger else []
+        apart = [len(scans ^ others) for others in earlier if scans & others]
+        quiet = (group.exposed or {}).get(QUIET_EDGES) if pooled else None
+        return TemplateScreen(
+            replace(self.screen(name), views=None),
+            self.policy.min_subjects,
+            group.people_in_total if pooled else 0,
+            quiet,
+            apart if self.policy.refuse_differencing else (),
+            design,
+            self.name,
+            int(mark, 16),
         )
 
     def samples_safe_alone(self, names: Sequence[str], modelled: bool) -> dict[str, Sample | None]:

@@ -10,6 +10,7 @@ from pydantic import Field
 from augfedcbt.disclosure import rules
 from augfedcbt.disclosure.declarations import Kind, Masking, Sent, Use
 from augfedcbt.disclosure.screening import FOLDED_EDGES, SOLVABLE_EDGES, exposed_features
+from augfedcbt.disclosure.stand_ins import QUIET_EDGES, TemplateScreen
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.server.coordinator import Server
@@ -83,11 +84,13 @@ class ScreenValues(Stage):
     Attributes:
         folds: Edges are summed view by view, so the rule for folded edges applies.
         harmonized: It screens the values anew, after harmonisation has changed them.
+        averaged: Networks are summed over their views too, as in a template.
     """
 
     models: Models
     folds: bool
     harmonized: bool = False
+    averaged: bool = False
     title, preliminary, sees_cohort = "Screening rare values", True, True
 
     @property
@@ -121,6 +124,8 @@ class ScreenValues(Stage):
                     shapes["counts"][model.key(f"{block} by level")] = levels, *shape
                 if model.term and not model.adjusts:
                     shapes["sparse"][model.key(block)] = shape
+                if self.averaged and block == "edges":
+                    shapes["counts"][model.key(QUIET_EDGES)] = shape[1:]
         return shapes
 
     # At a site.
@@ -140,7 +145,7 @@ class ScreenValues(Stage):
             if model.name in data.groups:
                 data = data.with_group(model.name, folds=self.folds, by_level=self._by_level(model))
             if state and model.name in data.groups:
-                rules_ = [*model.features, FOLDED_EDGES, SOLVABLE_EDGES]
+                rules_ = [*model.features, FOLDED_EDGES, SOLVABLE_EDGES, QUIET_EDGES]
                 exposed, gaps = (
                     {
                         rule: marks[model.key(rule)] > 0
@@ -173,6 +178,9 @@ class ScreenValues(Stage):
             if (by_level := model.key(f"{block} by level")) in shapes["counts"]:
                 counts = site.exceptions_by_level(model.name, block)
                 reply["counts"][by_level] += np.minimum(counts, minimum)
+            if block == "edges" and (quiet := model.key(QUIET_EDGES)) in shapes["counts"]:
+                counts = TemplateScreen(site.screen(model.name), minimum).exceptions()
+                reply["counts"][quiet] += np.minimum(counts, minimum)
         return Exceptions(**reply)
 
     def _present(self, site: SiteRun, request: Gaps) -> Presence:
@@ -215,6 +223,8 @@ class ScreenValues(Stage):
             exposed |= {model.key(rule): features for rule, features in marks.items()}
             if (by_level := totals.counts.get(model.key(f"{block} by level"))) is not None:
                 exposed[model.key(block)] |= rules.too_few(by_level, limits[1]).any(axis=0)
+            if (key := model.key(QUIET_EDGES)) in totals.counts:
+                exposed[key] = totals.counts[key] < limits[1] - 0.5
         gaps = {key: (counts > 0).astype(np.float32) for key, counts in missing.items()}
         if masked and gaps:
             for key, thin in self._thin(server, models, Gaps(gaps=gaps), missing).items():

@@ -42,7 +42,10 @@ def stages(choices: Choices, method: Method) -> list[Stage]:
     """The stages of a study with these `choices` by a `method`. The opening ones are step 1."""
     by = group_model(choices, method)
     models = Models((by,)) if by else None
-    opening = opening_stages(choices, models=models, read_alone=True, pooled=method.one_template)
+    pooled = method.one_template or by is not None
+    opening = opening_stages(
+        choices, models=models, read_alone=True, pooled=pooled, averaged=pooled
+    )
     closing = group_stages(by, method) if by else []
     return [*opening, Training(method, rounds), FinalTemplates(method), *closing]
 

@@ -7,9 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from augfedcbt.disclosure.declarations import Kind, Masking, Sent, Use
+from augfedcbt.disclosure.gate import Aggregate
 from augfedcbt.federation.messages import Array, Arrays, Number, Record, Step
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
+from augfedcbt.federation.server.sums import Shapes
 from augfedcbt.federation.site.run import Site
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.names import CONSORTIUM
@@ -27,6 +29,7 @@ _CLEARLY_BEHIND = 0.05
 _DIVERGED_RATIO = 1.25
 # The share of absent edges from which networks count as sparse.
 _SPARSE = 0.05
+_MADE_OF_PEOPLE = ("templates", "plain averages")
 
 
 class TemplateRequest(Progress):
@@ -38,6 +41,10 @@ class SiteTemplate(Record):
     baseline: Annotated[
         Array | None, Sent(Kind.BASELINE, Use.MEAN, "the plain mean over its subjects and views")
     ] = None
+    stand_ins: Annotated[
+        dict[str, Number],
+        Sent(Kind.STATISTICS, Use.SUM, "how many made-up people stood in for its own"),
+    ]
     cbt_ratio: Annotated[
         Number | None,
         Sent(Kind.METRICS, Use.MEAN, "how near its subjects' CBTs are to their networks"),
@@ -82,7 +89,9 @@ class FinalTemplates(Stage):
         training, sample = SiteTraining(site, self.method, request), site.sample(alone=True)
         template, model = training.template(), training.model
         site.files.write(_SITE_FILE, {"template": template.value, "model": model})
-        fields = {"template": template}
+        summed = site.sample() if self.method.one_template else sample
+        counts = dict(zip(_MADE_OF_PEOPLE, (summed.stand_ins(), sample.stand_ins()), strict=True))
+        fields = {"template": template, "stand_ins": Aggregate.joined(counts)}
         means = sample.networks.mean(axis=3, dtype=np.float64)
         # Two exact means would give each edge that just one of the people between them has.
         sparse = np.mean(means[:, *np.triu_indices(means.shape[1], 1)] == 0) > _SPARSE
@@ -113,7 +122,10 @@ class FinalTemplates(Stage):
         # Without one site it is no plain average, and against another total it shows that site.
         allowed = not any(Kind.BASELINE in site.withholds for site in server.state.sites.values())
         request = TemplateRequest(**progress, with_baseline=allowed)
-        made = server.total(TEMPLATE, request, {"template": shape, "baseline": shape})
+        counted = dict.fromkeys(_MADE_OF_PEOPLE, ())
+        shapes: Shapes = {"template": shape, "baseline": shape, "stand_ins": counted}
+        made = server.total(TEMPLATE, request, shapes)
+        _warn_of_stand_ins(server, made.value.stand_ins)
         templates = {site: reply.template for site, reply in made.own.items()}
         templates[CONSORTIUM] = made.value.template.astype(np.float32)
         state = _State(templates=templates, cbt_ratio=made.value.cbt_ratio)
@@ -166,6 +178,16 @@ def _score(site: Site, request: Candidates) -> Fields:
     templates = request.templates.items()
     sample = site.sample("test", alone=True)
     return {"scores": sample.scores(lambda test: {n: centeredness(t, test) for n, t in templates})}
+
+
+def _warn_of_stand_ins(server: Server, counts: dict[str, float]) -> None:
+    if found := {name: round(float(count)) for name, count in counts.items() if count > 0.5}:
+        server.warn(
+            f"In the {' and '.join(found)}, {max(found.values())} people were replaced by made-up "
+            "ones with their site's regional means and spreads. A mean of so few networks, or its "
+            "change from an earlier study's, could have been solved for the people. More views, "
+            "or more people at a site, need fewer."
+        )
 
 
 def _fault(result: Result, cbt_ratio: float | None) -> str | None:

@@ -6,6 +6,7 @@ that level's effect, and a region's test is that of its mean edge.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -146,7 +147,8 @@ class LevelEffects(Stage):
     def _sums(self, site: SiteRun, request: EffectsRequest) -> Fields:
         gated, design = site.gated, site_design(site)
         training, sample = SiteTraining(gated, self.method, request), gated.sample()
-        cbts = training.learner.cbts(training.model, gated.sample(alone=True).networks)
+        cbts_of = partial(training.learner.cbts, training.model)
+        cbts = cbts_of(sample.networks)
         # These weights are combinations of the model's columns, whose rules have been applied.
         columns = request.inverse[:, term_columns(self.model, design)]
         weights = rules.centred(design_of(sample), sample.strata) @ columns
@@ -156,6 +158,8 @@ class LevelEffects(Stage):
         levels = {name: gated.sample(name) for name in filter(gated.has, names)}
         people = {name: level.sum(np.ones((len(level), 1))) for name, level in levels.items()}
 
+        # A region's mean edge shows no single edge, so its test is of the people as they are.
+        cbts = cbts_of(site.agreement.scaled(site.data.cohort, site.data.train))
         strengths = np.zeros((len(site.data.cohort), cbts.shape[1]))
         strengths[site.data.train] = cbts.sum(axis=2, dtype=np.float64) / (cbts.shape[1] - 1)
         site.files.write(self.name, {"strengths": strengths})
