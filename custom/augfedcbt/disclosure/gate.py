@@ -125,10 +125,7 @@ class Sample:
         """
         views = self._screen.values(block)
         if block == "strengths":
-            edges = (
-                self._smoothed("edges", v, self.exposed) for v in range(len(self._cohort.views))
-            )
-            views = (strengths(as_networks(view)) for view in edges)
+            views = map(self._strengths, range(len(self._cohort.views)))
         for withheld, values in zip(self.withheld(block), views, strict=True):
             values[:, withheld] = 0
             yield values
@@ -161,8 +158,13 @@ class Sample:
 
     def blurring_weights(self, present: np.ndarray) -> np.ndarray:
         """For sums of covariates over those `present`, (people, features). See the rule."""
-        keys = self._keys()
-        return rules.blurring_weights(present, keys, self.people_in_total, self.min_subjects)
+        limits = self.people_in_total, self.min_subjects
+        return rules.blurring_weights(present, self._keys(), self._in_small_gap, *limits)
+
+    @cached_property
+    def _in_small_gap(self) -> np.ndarray:
+        present = ~np.isnan(self._cohort.networks)[self._rows]
+        return rules.in_small_gap(present.reshape(len(self), -1), self.min_subjects)
 
     @property
     def most_sums(self) -> int:
@@ -243,6 +245,16 @@ class Sample:
 
     def _scaled(self) -> np.ndarray:
         return self._cohort.networks[self._rows] / np.array(self._view_scale, dtype=np.float32)
+
+    def _strengths(self, view: int) -> np.ndarray:
+        edges = self._smoothed("edges", view, self.exposed)
+        plain = strengths(as_networks(edges))
+        if "edges" not in self.gaps or not (gaps := self.gaps["edges"][view]).any():
+            return plain
+        weights = np.ones(edges.shape)
+        weights[:, gaps] = self.blurring_weights(~np.isnan(edges[:, gaps]))
+        with_gaps = self.gaps["strengths"][view] if "strengths" in self.gaps else np.array(False)
+        return rules.blurred_strengths(edges, weights, with_gaps, np.isnan(plain))
 
     def _smoothed(self, block: str, view: int, exposed: ByRule) -> np.ndarray:
         values = next(features(self._cohort, block, self._rows, [view]))

@@ -5,12 +5,14 @@ They close known leaks, and prove nothing. docs/privacy.md says what each one pr
 
 import numpy as np
 
-from augfedcbt.data.features import median
+from augfedcbt.data.features import median, node_sums
 
 MOST_LEVERAGE = 0.5
 # The server may read one differently weighted sum for every so many people.
 PEOPLE_FOR_A_COLUMN = 3
 PEOPLE_FOR_A_REGION = 2
+# Secret weights that vary more than this would cost a fit too much of its precision.
+_MOST_BLUR = 0.25
 _ROUNDING = 1e-9
 
 
@@ -22,7 +24,7 @@ def too_few(counts: np.ndarray, min_subjects: int) -> np.ndarray:
 def departures(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Who departs from the value that half of the people or more share, and that value.
 
-    A sum shows those people alone. Where no value is so common, everyone departs.
+    A sum shows those people alone. Where no value is so common, everyone departs from 0.
 
     Args:
         values: (people, ...), with NaN where a person has none. That is no departure.
@@ -30,7 +32,7 @@ def departures(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     present, commonest = ~np.isnan(values), median(values)
     same = values == commonest
     shared = same.sum(axis=0) >= np.maximum(present.sum(axis=0) / 2, 2)
-    return present & ~(same & shared), commonest
+    return present & ~(same & shared), np.where(shared, commonest, 0)
 
 
 def rarer_side(differences: np.ndarray) -> np.ndarray:
@@ -164,34 +166,76 @@ def with_weight_spread(weights: np.ndarray, total: np.ndarray) -> np.ndarray:
     return weights - excess + others * share
 
 
+def in_small_gap(present: np.ndarray, min_subjects: int) -> np.ndarray:
+    """Who lacks one of (people, features) that only a few people lack."""
+    return (~present[:, too_few((~present).sum(axis=0), min_subjects)]).sum(axis=1) > 0
+
+
 def blurring_weights(
-    present: np.ndarray, keys: np.ndarray, people_in_total: int, min_subjects: int
+    present: np.ndarray, keys: np.ndarray, few: np.ndarray, people_in_total: int, min_subjects: int
 ) -> np.ndarray:
     """Secret weights of mean 1, for sums over those who have a feature that others lack.
 
-    Such a sum differs from the full one by the few who lack it. The weights add as much to that
-    difference as `min_subjects - 1` other people would. They depend only on who is missing, so
-    they cannot be averaged away over features or runs.
+    Such a sum differs from the full one by those who lack it. The weights add as much to that
+    difference as `min_subjects - 1` other people would.
 
     Args:
         present: (people, features).
         keys: (people, an odd number) of secret values, of mean 0 and variance 1.
+        few: Who is `in_small_gap` among any features, these or others.
 
     Returns:
         (people, features), with 0 for whoever is missing.
     """
-    company, missing = min_subjects - 1, (~present).sum(axis=0)
-    of_absence, of_company = np.split(keys[:, 1:], 2, axis=1)
-    direction = of_absence.T @ ~present
-    # Large gaps have many people in common, and like weights would then tilt all errors one way.
-    direction = np.where(missing > company, np.sin(100 * direction), direction)
-    direction /= np.linalg.norm(direction, axis=0).clip(_ROUNDING)
-    here = min(np.sqrt(company / len(keys)), 0.5) * of_company @ direction
+    company, few = min_subjects - 1, few | in_small_gap(present, min_subjects)
+    weights = present * _blur(~present, few, keys[:, 1:], company)
     # A site with very few people cannot hide one of them, so those without the gap add a little.
-    for_others = (missing == 0) * (people_in_total > len(keys)) * keys[:, :1]
-    for_others *= min(np.sqrt(company / people_in_total), 0.5)
-    weights = present * np.clip(1 + here + for_others, 0.1, 1.9)
+    for_others = present.all(axis=0) * (people_in_total > len(keys)) * keys[:, :1]
+    weights += for_others * np.sqrt(min(company / people_in_total, _MOST_BLUR))
     return weights * present.sum(axis=0) / weights.sum(axis=0).clip(_ROUNDING)
+
+
+def _blur(missing: np.ndarray, few: np.ndarray, keys: np.ndarray, company: int) -> np.ndarray:
+    """Each of the `few` puts a factor of their own on all weights, wherever they are missing.
+
+    So no mixture of features or runs has such a person without their factor. Weights that were new
+    for each gap could be averaged away. The others in a gap share one factor.
+    """
+    of_absence, of_company = np.split(keys, 2, axis=1)
+    variance = min(company / len(keys), _MOST_BLUR)
+
+    def factors(absences: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
+        """The sine makes those of two absences unrelated, even if one is a part of the other."""
+        return 1 + np.sqrt(2 * variance) * np.sin(100 * of_company @ absences)
+
+    # Where too many factors meet, they give way to one for that gap.
+    most, absences = max(_MOST_BLUR, 2 * variance), of_absence[few].T
+    kept = most / np.maximum(missing[few].sum(axis=0) * variance, most)
+    weights = np.exp(kept * (np.log(factors(absences, variance)) @ missing[few]))
+    weights *= factors(absences @ missing[few], (1 - kept) * _MOST_BLUR)
+    return weights * factors(of_absence[~few].T @ missing[~few], variance)
+
+
+def blurred_strengths(
+    edges: np.ndarray, weights: np.ndarray, with_gaps: np.ndarray, lacking: np.ndarray
+) -> np.ndarray:
+    """(people, R) sums of each region's edges, which give no more of an edge than its own sums do.
+
+    A strength, less its whole edges, leaves those with gaps. So they enter with their secret
+    weights, and the site's mean in a gap is taken off again, as it may be a single person's value.
+
+    Args:
+        edges: (people, edges), with NaN in the gaps.
+        weights: (people, edges), `blurring_weights` where anyone in the study has a gap, or else 1.
+        with_gaps: (R,), the strengths that will have such weights of their own.
+        lacking: (people, R), who lacks those.
+    """
+    known, missing = np.nan_to_num(edges), np.isnan(edges)
+    mean = (weights * known).sum(axis=0) / weights.sum(axis=0).clip(_ROUNDING)
+    fills = node_sums(missing * mean)
+    sums = np.where(with_gaps, node_sums(known) + fills, node_sums(mean + weights * (known - mean)))
+    sums -= (fills * ~lacking).sum(axis=0) / (~lacking).sum(axis=0).clip(1)
+    return np.where(lacking, np.nan, sums)
 
 
 def blurred_counts(counts: np.ndarray, min_subjects: int, chance: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
+from augfedcbt.data.features import as_networks
 from augfedcbt.disclosure.declarations import Kind, Sent, Use
 from augfedcbt.disclosure.gate import Aggregate, Sample
 from augfedcbt.federation.agreement import Agreement
@@ -16,6 +17,7 @@ from augfedcbt.federation.site.run import Site, SiteRun
 from augfedcbt.federation.stage import Analysis, Answers, Fields, Stage
 from augfedcbt.settings.choices import Choices
 from augfedcbt.studies.common.enrolment import design_of
+from augfedcbt.studies.common.least_squares import Fit
 from augfedcbt.studies.common.own_site import identity
 from augfedcbt.studies.common.regression import (
     SumsWithMeans,
@@ -88,6 +90,7 @@ class FitNorms(Stage):
         for fit in fits.values():
             fit.inverse = None
         edges = fits.pop("edges")
+        _fill_gaps(fits["strengths"], edges, total.value.withheld["edges"] > 0.5)
         norms = Norms(design=study_design(server), fits=fits, curve_error=curve_error)
         _fit_spread(server, norms)
         _fit_shape(server, norms)
@@ -140,6 +143,15 @@ def _blocks(agreement: Agreement) -> list[str]:
 
 
 # At the server.
+
+
+def _fill_gaps(strengths: Fit, edges: Fit, withheld: np.ndarray) -> None:
+    """A site's total of a strength has 0 for a missing edge, where scoring has the expected one."""
+    if edges.missing is None or edges.mean is None or strengths.mean is None:
+        return
+    have = strengths.counts[..., None]
+    gaps = (have - as_networks(edges.counts)).clip(0) / have.clip(1)
+    strengths.mean += (gaps * as_networks(np.where(withheld, 0, edges.mean))).sum(axis=-1)
 
 
 def _fit_spread(server: Server, norms: Norms) -> None:
@@ -210,6 +222,16 @@ def _filled(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), _mean(values, 0), values)
 
 
+def _with_one_total(shares: np.ndarray) -> np.ndarray:
+    """(people, views, R) `shares` that add up alike in everyone, also where a gap was filled.
+
+    The regions' sums with the covariates would otherwise add up to those of whoever has the gap.
+    """
+    totals = shares.sum(axis=2, keepdims=True)
+    regions = shares.any(axis=0).sum(axis=1, keepdims=True)
+    return shares * regions / np.where(totals > 0, totals, np.inf)
+
+
 def _residuals(site: Site, norms: Norms, block: str, scales: np.ndarray) -> np.ndarray:
     """(people, views, R) about the site's mean, over (views, R) `scales`; NaN without a norm."""
     sample, fit = site.sample(), norms.fits[block]
@@ -238,6 +260,7 @@ def _spread_sums(site: Site, norms: Norms) -> Fields:
     for block in norms.regional:
         residuals = _residuals(site, norms, block, norms.fits[block].deviation)
         levels, shares = map(_filled, levels_and_shares(np.abs(residuals)))
+        shares = _with_one_total(shares)
         sums["levels"][block] = sample.sum(levels, rows)
         sums["absolute"][block] = sample.sum(_filled(np.abs(residuals)))
         sums["squares"][block] = sample.sum((shares**2).sum(axis=2))
