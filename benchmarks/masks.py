@@ -5,6 +5,7 @@ people, 34 regions and 6 views. Memory is the peak that the study allocates, wit
 """
 
 import argparse
+import gc
 import pickle
 import time
 import tracemalloc
@@ -54,6 +55,7 @@ def measure(cohorts, repeats):
     """Plain and masked runs take turns, so that a busy machine slows both alike."""
     times = [[contrast(cohorts, secure)[0] for secure in (False, True)] for _ in range(repeats)]
     for secure, seconds in zip((False, True), np.median(times, axis=0), strict=True):
+        gc.collect()
         tracemalloc.start()
         _, sites = contrast(cohorts, secure)
         peak = tracemalloc.get_traced_memory()[1]

@@ -54,27 +54,36 @@ def median(n_sites):
     return {"seconds": timed(lambda: augfedcbt.run(sites, method="fedmedian"))[0]}
 
 
-def large_site():
-    random, count = np.random.default_rng(1), 2500
-    values = measures(count, 68, random)
-    covariates = {"age": random.uniform(20, 80, count), "sex": random.choice(["F", "M"], count)}
-    covariates["group"] = random.choice(["case", "control"], count)
+def site_of(count, n_regions, seed=1):
+    random = np.random.default_rng(seed)
+    values = measures(count, n_regions, random)
+    covariates = {
+        "age": random.uniform(20, 80, count),
+        "sex": np.resize(["F", "M"], count),
+        "group": np.resize(["case", "case", "control", "control"], count),
+    }
     return augfedcbt.Cohort.from_array(
         morphological_networks(values), measures=values, covariates=covariates
     )
 
 
-def analysis(n_sites, **settings):
+def small_sites(n_sites):
+    return {f"site{n}": site_of(30, 34, seed=n + 1) for n in range(n_sites)}
+
+
+def large_sites(n_sites):
     """Every site has the same 2,500 people, which changes no work and saves 5 GB."""
-    sites = dict.fromkeys((f"site{n}" for n in range(n_sites)), large_site())
-    with TemporaryDirectory() as out:
-        work = lambda: augfedcbt.run(sites, covariates="age,sex", **settings).save(out)  # noqa: E731
-        return {"seconds": timed(work)[0]}
+    return dict.fromkeys((f"site{n}" for n in range(n_sites)), site_of(2500, 68))
+
+
+def analysis(sites, **settings):
+    augfedcbt.run(small_sites(3), covariates="age,sex", **settings)
+    return {"seconds": timed(lambda: augfedcbt.run(sites, covariates="age,sex", **settings))[0]}
 
 
 def pooled():
     """Every edge of the same 50,000 people on group, age, sex and 20 site columns, view by view."""
-    site, (rows, columns) = large_site(), np.triu_indices(68, 1)
+    site, (rows, columns) = site_of(2500, 68), np.triu_indices(68, 1)
     own = site.covariates
     numbers = [
         np.array(own["age"], float),
@@ -104,11 +113,15 @@ def cases(folder):
         "default": (lambda: learned(folder), True),
         "median-20": (lambda: median(20), True),
         "median-200": (lambda: median(200), True),
-        "contrast-50000": (lambda: analysis(20, **contrast), False),
-        "norms-50000": (lambda: analysis(20, **norms), False),
+        "contrast-50000": (lambda: analysis(large_sites(20), **contrast, trust="scans"), False),
+        "norms-50000": (lambda: analysis(large_sites(20), **norms, trust="scans"), False),
         "pooled-50000": (pooled, False),
-        "contrast-one-site": (lambda: analysis(1, **contrast), False),
-        "norms-one-site": (lambda: analysis(1, **norms), False),
+        "contrast-one-site": (lambda: analysis(large_sites(1), **contrast), True),
+        "plain-50": (lambda: analysis(small_sites(50), **contrast, secure=False), True),
+        "masked-50": (lambda: analysis(small_sites(50), **contrast, secure=True), True),
+        "plain-200": (lambda: analysis(small_sites(200), **contrast, secure=False), True),
+        "masked-200": (lambda: analysis(small_sites(200), **contrast, secure=True), False),
+        "norms-one-site": (lambda: analysis(large_sites(1), **norms), True),
     }
 
 
