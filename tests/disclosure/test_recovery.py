@@ -255,7 +255,5 @@ def test_the_difference_of_two_fits_gives_a_persons_age(monkeypatch, tmp_path, h
         return abs((sums[0] - sums[1] + moved) / sizes[39] + home.mean() - home[-1])
 
     assert np.isnan(error(tmp_path / "default"))
-    monkeypatch.setattr(
-        differences, "exposed_by_difference", lambda _, found, *rest: nobody(found[0])
-    )
+    monkeypatch.setattr(differences, "exposed_by_difference", lambda *_: False)
     assert error(tmp_path / "without") < 0.01

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from augfedcbt.data.cohort import Cohort
-from augfedcbt.data.features import differences, features
+from augfedcbt.data.features import differences, features, n_features
 from augfedcbt.disclosure import rules
 
 # By rule, (views, features): how many people are its exceptions, or whether those are too few.
 ByRule = Mapping[str, np.ndarray]
 SPARSE_EDGES, FOLDED_EDGES = "edges", "folded"
 SOLVABLE_EDGES = "solvable"
+# It is (views, 1), and marks the views whose edges are differences of regions, `|a_i - a_j|`.
+DIFFERENCES = "differences"
 # Of the largest edge. Matrices are often saved with few decimals.
 _LINE_TOLERANCE = 1e-2
 
@@ -20,8 +22,11 @@ _LINE_TOLERANCE = 1e-2
 def exposed_features(counts: ByRule, people: int, n_regions: int, min_subjects: int) -> ByRule:
     """Which features to withhold, from the `Screen.exceptions` of all that the server can read."""
     exposed = {rule: rules.too_few(count, min_subjects) for rule, count in counts.items()}
-    if FOLDED_EDGES in counts and rules.solvable_edges(people, n_regions, min_subjects):
-        exposed[SOLVABLE_EDGES] = counts[FOLDED_EDGES] > 0.5
+    if DIFFERENCES in counts:
+        exposed[DIFFERENCES] = (counts[DIFFERENCES] > 0.5) & (min_subjects > 2)
+        if rules.solvable_edges(people, n_regions, min_subjects):
+            # The squares of those that nobody folds give the products of all pairs of regions.
+            exposed[SOLVABLE_EDGES] = exposed[DIFFERENCES] | np.zeros_like(exposed[FOLDED_EDGES])
     return exposed
 
 
@@ -36,8 +41,12 @@ def exposed_by_difference(
             latter may have been an exception.
     """
     counts, at_risk = found
+    if rule == DIFFERENCES:
+        few = present + absent > 0 and rules.solvable_edges(
+            present + absent, n_regions, min_subjects
+        )
+        return np.full(n_features("edges", n_regions), few and at_risk.item() > 0.5)
     few = counts < min_subjects - 0.5
-    few |= rule == FOLDED_EDGES and rules.solvable_edges(present, n_regions, min_subjects)
     return few & (at_risk > 0.5) & ((counts > 0.5) | (absent > 0)) & (min_subjects > 2)
 
 
@@ -77,16 +86,18 @@ class Screen:
             edges = zip(
                 self.views or range(len(counts["edges"])), self.values("edges"), strict=True
             )
-            counts[FOLDED_EDGES] = np.array([self._folded(*view).sum(axis=0) for view in edges])
+            folded, marks = zip(*(self._folds(*view) for view in edges), strict=True)
+            counts[FOLDED_EDGES], counts[DIFFERENCES] = np.array(folded), np.array(marks)[:, None]
         return counts
 
     def exceptions_among(
         self, chosen: np.ndarray, rule: str, view: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each feature, how many `chosen` people are exceptions, and whether any may be."""
-        values = next(
-            features(self.cohort, "edges" if rule == FOLDED_EDGES else rule, self.rows, [view])
-        )
+        block = "edges" if rule in (FOLDED_EDGES, DIFFERENCES) else rule
+        values = next(features(self.cohort, block, self.rows, [view]))
+        if rule == DIFFERENCES:
+            return np.zeros(1), np.array([len(values) and self._folds(view, values)[1]])
         if not len(values):
             return np.zeros(values.shape[1]), np.zeros(values.shape[1])
         if rule == FOLDED_EDGES:
@@ -124,6 +135,14 @@ class Screen:
             if not (np.abs(error, out=error) > limit).any():
                 return positions
         return None
+
+    def _folds(self, view: int, edges: np.ndarray) -> tuple[np.ndarray, int]:
+        """How many people fold each of a view's edges, and 1 if those are differences."""
+        if (positions := self.positions(view, edges)) is not None:
+            return rules.rarer_side(differences(positions)).sum(axis=0), 1
+        # ComBat on edges only shifts and scales each one, which leaves their squares as telling.
+        rescaled = self.cohort.harmonized_to and self.cohort.edges == "morphological"
+        return np.zeros(edges.shape[1], int), int(bool(rescaled))
 
     def _folded(self, view: int, edges: np.ndarray) -> np.ndarray:
         """Which of (people, edges) are on the rarer side. None are, unless edges are distances."""

@@ -204,6 +204,23 @@ def require_summable(server: Server) -> None:
         )
 
 
+def too_few_for_edges(server: Server) -> str:
+    """Why all edges of a view are withheld, and what to do."""
+    needed = rules.PEOPLE_FOR_A_REGION * len(server.agreement.regions)
+    where = "at each site" if server.masking is Masking.NONE else "in all"
+    cures = ["Add people or use fewer regions"]
+    cures += ["mask the sums of three sites or more"] * (server.masking is Masking.NONE)
+    cures += ["import the regional measures"] * (not server.agreement.has_measures)
+    return (
+        f"Edges that are differences of regions need {needed} people {where}, and the same people "
+        f"as any earlier model or study, or {needed} other ones. {', or '.join(cures)}."
+    )
+
+
+def _lost_a_view(block: str, kept: np.ndarray) -> bool:
+    return block == "edges" and not kept.any(axis=1).all()
+
+
 def solved(server: Server, model: Model, sums: RegressionSums) -> dict[str, Solution]:
     """By block, a model's fit from the total of the sites' sums."""
     people, solutions = checked_models(server).people[model.name], {}
@@ -215,6 +232,7 @@ def solved(server: Server, model: Model, sums: RegressionSums) -> dict[str, Solu
                 model.about(
                     f"{np.count_nonzero(~whole)} of the {whole.size} {block} were left out, as "
                     "their sums would have shown a few people."
+                    + (f" {too_few_for_edges(server)}" if _lost_a_view(block, whole) else "")
                 )
             )
         cross, squares = sums.cross[key] * whole[:, None], sums.squares[key] * whole

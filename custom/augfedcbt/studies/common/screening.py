@@ -9,7 +9,12 @@ from pydantic import Field
 
 from augfedcbt.disclosure import rules
 from augfedcbt.disclosure.declarations import Kind, Masking, Sent, Use
-from augfedcbt.disclosure.screening import FOLDED_EDGES, SOLVABLE_EDGES, exposed_features
+from augfedcbt.disclosure.screening import (
+    DIFFERENCES,
+    FOLDED_EDGES,
+    SOLVABLE_EDGES,
+    exposed_features,
+)
 from augfedcbt.disclosure.stand_ins import QUIET_EDGES, TemplateScreen
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Nothing, Record, Step
@@ -106,7 +111,7 @@ class ScreenValues(Stage):
         )
 
     def _rules(self, block: str) -> list[str]:
-        return [block, *([FOLDED_EDGES] if self.folds and block == "edges" else [])]
+        return [block, *([FOLDED_EDGES, DIFFERENCES] if self.folds and block == "edges" else [])]
 
     def _by_level(self, model: Model) -> bool:
         """A contrast sends only centred sums, from which no level's own sum follows."""
@@ -119,7 +124,10 @@ class ScreenValues(Stage):
             if model.fitted:
                 shapes["missing"][model.key(block)] = shape
             if party.masking is not Masking.NONE:
-                shapes["counts"] |= {model.key(rule): shape for rule in self._rules(block)}
+                for rule in self._rules(block):
+                    shapes["counts"][model.key(rule)] = (
+                        (shape[0], 1) if rule == DIFFERENCES else shape
+                    )
                 if self._by_level(model) and (levels := len(_design(party, model).levels)):
                     shapes["counts"][model.key(f"{block} by level")] = levels, *shape
                 if model.term and not model.adjusts:
@@ -145,7 +153,7 @@ class ScreenValues(Stage):
             if model.name in data.groups:
                 data = data.with_group(model.name, folds=self.folds, by_level=self._by_level(model))
             if state and model.name in data.groups:
-                rules_ = [*model.features, FOLDED_EDGES, SOLVABLE_EDGES, QUIET_EDGES]
+                rules_ = [*model.features, FOLDED_EDGES, DIFFERENCES, SOLVABLE_EDGES, QUIET_EDGES]
                 exposed, gaps = (
                     {
                         rule: marks[model.key(rule)] > 0
@@ -172,7 +180,7 @@ class ScreenValues(Stage):
                 for rule, counts in site.exceptions(model.name, block).items():
                     # Whole counts would be so many more equations in the people's values.
                     reply["counts"][model.key(rule)] += np.minimum(counts, minimum)
-                    if key in shapes["sparse"]:
+                    if key in shapes["sparse"] and rule != DIFFERENCES:
                         sparse = rules.too_few(counts, minimum) & (counts < present)
                         reply["sparse"][key] = np.maximum(reply["sparse"][key], sparse)
             if (by_level := model.key(f"{block} by level")) in shapes["counts"]:

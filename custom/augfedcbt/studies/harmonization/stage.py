@@ -11,11 +11,18 @@ from augfedcbt.data.cohort import Cohort
 from augfedcbt.data.features import features, n_features
 from augfedcbt.disclosure.declarations import Kind, Sent, Use
 from augfedcbt.disclosure.gate import Aggregate
-from augfedcbt.disclosure.screening import Screen, exposed_features
+from augfedcbt.disclosure.screening import (
+    DIFFERENCES,
+    FOLDED_EDGES,
+    SOLVABLE_EDGES,
+    Screen,
+    exposed_features,
+)
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.result import Part, Result
 from augfedcbt.federation.server.coordinator import Server
+from augfedcbt.federation.server.link import StudyStopped
 from augfedcbt.federation.site.run import SiteData, SiteRun
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.studies.common.design import Design
@@ -27,6 +34,7 @@ from augfedcbt.studies.common.regression import (
     pooled_fits,
     regression_sums,
     study_design,
+    too_few_for_edges,
 )
 from augfedcbt.studies.harmonization import combat
 
@@ -92,10 +100,15 @@ _RESIDUALS = "before and after harmonisation, the sums of its %s' residuals and 
 
 
 class TestResiduals(Record):
-    """(2, 3, views, features): before and after; sum, sum squared over count, sum of squares."""
+    """Before and after: the sums, (2, views, features), and the "squares", (2, 2, views).
+
+    Those are the sum squared over the count, and the sum of squares. Each is added up over the
+    features, as edges' own squares could be solved for a few people.
+    """
 
     sums: Annotated[
-        Array | None, Sent(Kind.REGRESSION_SUMS, Use.SUM, _RESIDUALS % "test subjects", "test")
+        dict[str, Array] | None,
+        Sent(Kind.REGRESSION_SUMS, Use.SUM, _RESIDUALS % "test subjects", "test"),
     ] = None
 
 
@@ -103,7 +116,8 @@ class TrainingResiduals(Record):
     """As `TestResiduals`, for a study that holds nobody out."""
 
     sums: Annotated[
-        Array | None, Sent(Kind.REGRESSION_SUMS, Use.SUM, _RESIDUALS % "training subjects")
+        dict[str, Array] | None,
+        Sent(Kind.REGRESSION_SUMS, Use.SUM, _RESIDUALS % "training subjects"),
     ] = None
 
 
@@ -132,9 +146,12 @@ class Harmonize(Stage):
         if not site.files.has(self.name):
             return data
         model = Harmonization.model_validate(site.files.read(self.name))
-        return replace(
-            data, cohort=model.apply(data.cohort, model.effects(data.cohort, data.train))
-        )
+        cohort = model.apply(data.cohort, model.effects(data.cohort, data.train))
+        if "edges" in model.fits and cohort.edges == "unknown":
+            # The rules can no longer tell from the values what the edges were.
+            found = Screen(data.cohort, data.train).exceptions(with_folds=True, blocks=["edges"])
+            cohort = replace(cohort, edges="morphological") if found[DIFFERENCES].all() else cohort
+        return replace(data, cohort=cohort)
 
     def add_to_copy(self, site: SiteRun, result: Result) -> None:
         model, source, rows = result.part(Harmonization), site.aligned_source(), site.data.train
@@ -161,7 +178,7 @@ class Harmonize(Stage):
         mean_row = design_of(site.gated.sample()).mean(axis=0)
         matrix = combat.filled_matrix(model.design, data.cohort, mean_row)[rows]
 
-        def sums(cohort: Cohort) -> Aggregate:
+        def sums(cohort: Cohort) -> tuple[Aggregate, Aggregate]:
             views = [
                 combat.standardised(model.fits[block], matrix, values, view)
                 for view, values in enumerate(features(cohort, block, rows))
@@ -170,20 +187,27 @@ class Harmonize(Stage):
             # The site's mean in a gap moves no mean.
             present = np.maximum((~np.isnan(scores)).sum(axis=0), 1)
             scores = np.where(np.isnan(scores), np.nansum(scores, axis=0) / present, scores)
-            squared_sum = Aggregate.of(lambda total: total**2 / len(rows), sample.sum(scores))
-            return Aggregate.stack([sample.sum(scores), squared_sum, sample.sum(scores**2)])
+            plain = sample.sum(scores)
+            squared_sum = Aggregate.of(lambda total: (total**2).sum(axis=1) / len(rows), plain)
+            return plain, Aggregate.stack([squared_sum, sample.sum((scores**2).sum(axis=2))])
 
         source = site.aligned_source()
         counts = Screen(source, rows).exceptions(with_folds=True, blocks=[block])
         exposed = exposed_features(counts, len(rows), len(source.regions), sample.min_subjects)
-        withheld = np.any([sample.withheld(block), *exposed.values()], axis=0)
-        return Aggregate.stack([sums(source), sums(data.cohort)])
+        withheld = sample.withheld(block) | exposed[block] | exposed.get(FOLDED_EDGES, False)
+        if SOLVABLE_EDGES in exposed:
+            # The plain sum of an edge that nobody folds follows from those of its regions.
+            withheld |= counts[FOLDED_EDGES] > 0
+        plain, squares = map(list, zip(sums(source), sums(data.cohort), strict=True))
+        return sample.named({"plain": Aggregate.stack(plain), "squares": Aggregate.stack(squares)})
 
     # At the server.
 
     def run(self, server: Server) -> None:
         agreement, blocks = server.agreement, _blocks(server.agreement)
-        fits = pooled_fits(server, SUMS, blocks)[0]
+        fits, summed = pooled_fits(server, SUMS, blocks)
+        if "edges" in fits and (summed.value.withheld["edges"] > 0.5).all(axis=1).any():
+            raise StudyStopped(f"The edges cannot be harmonised. {too_few_for_edges(server)}")
         for fit in fits.values():
             fit.inverse = None
         model = Harmonization(design=study_design(server), fits=fits)
@@ -191,18 +215,17 @@ class Harmonize(Stage):
         records = server.state.sites
         model.held_out = sum(site.count("test") > 0 for site in records.values()) > 1
         step: Step = ON_TEST if model.held_out else ON_TRAINING
-        shape = (2, 3, len(agreement.views), n_features(blocks[0], len(agreement.regions)))
-        total = server.total(step, Nothing(), {"sums": shape})
+        views, count = len(agreement.views), n_features(blocks[0], len(agreement.regions))
+        shapes = {"plain": (2, views, count), "squares": (2, 2, views)}
+        total = server.total(step, Nothing(), {"sums": shapes})
         counts = [
             records[site].count("test" if model.held_out else "train") for site in total.sites
         ]
         if total.value.sums is not None and np.count_nonzero(counts) > 1:
-            plain, between, squares = total.value.sums.swapaxes(0, 1)
-            of_mean = plain**2 / sum(counts)
-            variation = (squares - of_mean).sum(axis=-1)
-            model.site_variance = (between - of_mean).sum(axis=-1) / np.where(
-                variation, variation, 1
-            )
+            between, squares = total.value.sums["squares"].swapaxes(0, 1)
+            of_mean = (total.value.sums["plain"] ** 2).sum(axis=-1) / sum(counts)
+            variation = squares - of_mean
+            model.site_variance = (between - of_mean) / np.where(variation, variation, 1)
             model.by_chance = (np.count_nonzero(counts) - 1) / (sum(counts) - 1)
         server.state.stages[self.name] = model.model_dump()
 
