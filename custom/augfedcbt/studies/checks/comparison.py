@@ -6,16 +6,18 @@ and says only whether it stands apart. So the server need not read any one site'
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from augfedcbt.data.cohort import Cohort
 from augfedcbt.data.features import median
+from augfedcbt.disclosure import rough_figures as rough
 from augfedcbt.federation.agreement import Layout
 from augfedcbt.federation.messages import Array, Record
 from augfedcbt.studies.checks.columns import OLDEST, is_age
@@ -32,7 +34,8 @@ from augfedcbt.studies.common.design import as_number, level_key
 _STEP, _REGION_STEP = 0.1, 0.25
 # Covariates differ more between populations than brains do, and ages the most.
 _COVARIATE_RATIO, _AGE_RATIO = 7.0, 9.5
-_FEWEST_EDGES, _MOST_EDGES = 21, 2000
+# Edges that share a region move together, so more of them would tell more of one person.
+_EDGES_FOR_A_REGION, _USUAL_EDGES, _FEWEST_EDGES = 4, 200, 21
 _MOST_LEVELS = 6
 _SUREST = 3
 
@@ -177,12 +180,16 @@ class Profile:
             "numbers": np.array([self._number_figures(name) for name in self.question.numbers]),
         }
 
-    def _log_size(self, values: np.ndarray) -> float:
-        """The middle half's geometric mean is nobody's value, and shows no extreme one."""
-        sizes = np.sort(np.abs(values[np.abs(values) > 0]))
-        middle = sizes[len(sizes) // 4 : len(sizes) - len(sizes) // 4]
-        enough = len(sizes) >= self.min_subjects
-        return _STEP * round(np.log(middle).mean() / _STEP) if enough else np.nan
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        cohort = self.examination.cohort
+        return rough.secrets(cohort)[cohort.first_scans()]
+
+    def _log_size(self, values: np.ndarray, keys: ArrayLike = ()) -> float:
+        """The usual size of those of (people,) `values` that are not 0."""
+        if len(sizes := np.abs(values[np.abs(values) > 0])) < self.min_subjects:
+            return np.nan
+        return _STEP * round(rough.near_middle(np.log(sizes), keys) / _STEP)
 
     def _view_figures(self, cohort: Cohort, view: int, edges: np.ndarray) -> list[float]:
         """The size of the edges, the size of the measures, and whether those are centred on 0."""
@@ -205,7 +212,9 @@ class Profile:
         departing = (np.abs(measures - usual) > 0).sum(axis=0)
         blank = np.where(departing == 0, 1, np.where(2 * departing > known, 0, np.nan))
         steady = is_positive(measures) & (median(np.abs(measures - usual)) < usual / 4)
-        sizes = _REGION_STEP * np.round(np.log(np.where(steady, usual, np.nan)) / _REGION_STEP)
+        sizes = rough.near_median(measures)
+        logs = np.log(np.where(steady & (sizes > 0), sizes, np.nan))
+        sizes = _REGION_STEP * np.round(logs / _REGION_STEP)
         return np.where(known >= self.min_subjects, [sizes, blank], np.nan).T
 
     def _numbers(self, column: str) -> np.ndarray:
@@ -216,12 +225,14 @@ class Profile:
     def _number_figures(self, column: str) -> list[float]:
         """The size and the spread, and whether many ages are too high for years."""
         numbers = self._numbers(column)
-        if len(numbers) < self.min_subjects:
+        if rough.rests_on_few(numbers, self.min_subjects):
             return [np.nan] * 3
-        spread = _REGION_STEP * np.round(np.log(numbers.std() or np.nan) / _REGION_STEP)
+        spread = rough.mean_and_spread(numbers, self.min_subjects, self._keys)[1]
+        spread = _REGION_STEP * np.round(np.log(spread or np.nan) / _REGION_STEP)
         too_old = (numbers > OLDEST).sum()
         months = 1 if 4 * too_old > len(numbers) else 0 if not too_old else np.nan
-        return [self._log_size(numbers), spread, months if is_age(column) else np.nan]
+        size = self._log_size(numbers, self._keys)
+        return [size, spread, months if is_age(column) else np.nan]
 
     # The verdicts.
 
@@ -322,13 +333,13 @@ class Profile:
         # The mean product of two other sites' patterns, which is their correlation.
         pairs = (count * (count - 1)).round().sum()
         among_others = (total**2 - squares[shared]).mean(axis=1).sum() / max(pairs, 1)
-        odd_one = among_others > 0.5 and with_others < 0.6 * among_others
+        odd_one = among_others > 0.5 and with_others < among_others / 2
         # Where no majority shows what is right, names vouch for the order.
-        at_odds = with_others < 0.3 and has_nameless_regions(self.layout)
+        at_odds = with_others < 0.2 and has_nameless_regions(self.layout)
         if odd_one or at_odds:
             ratio = f" (r = {round(with_others, 1) + 0:.1f})" if self.with_ratios else ""
             text = f"its usual network does not resemble the other sites'{ratio}. {ORDER_CURE}"
-            yield _suspicion(REGIONS, text, 1 + odd_one + (with_others < among_others / 2))
+            yield _suspicion(REGIONS, text, 1 + odd_one + (with_others < 0.4 * among_others))
 
 
 ORDER_CURE = (
@@ -344,13 +355,18 @@ def _suspicion(column: str, text: str, certainty: int | np.ndarray, kind: str = 
 
 def _some_edges(n_regions: int) -> np.ndarray:
     n_edges = n_regions * (n_regions - 1) // 2
-    return np.linspace(0, n_edges - 1, min(n_edges, _MOST_EDGES)).round().astype(int)
+    count = min(n_edges, max(_EDGES_FOR_A_REGION * n_regions, _USUAL_EDGES))
+    return np.linspace(0, n_edges - 1, count).round().astype(int)
 
 
-def _pattern(edges: np.ndarray, min_subjects: int) -> np.ndarray:
+def _pattern(
+    edges: np.ndarray,
+    min_subjects: int,
+    usual: Callable[[np.ndarray], np.ndarray] = rough.near_median,
+) -> np.ndarray:
     """Which of (people, edges) are weak, middling and strong in most people.
 
-    Medians and thirds tell nothing of an edge that only a few people have.
+    A value from the middle half tells nothing of an edge that only a few people have.
 
     Returns:
         Three values with mean 0 and variance 1. All are NaN if two halves of the people disagree,
@@ -360,7 +376,7 @@ def _pattern(edges: np.ndarray, min_subjects: int) -> np.ndarray:
     if edges.shape[1] >= _FEWEST_EDGES and len(edges) > 1:
         agreement = (_thirds(median(edges[::2])) * _thirds(median(edges[1::2]))).mean()
         if agreement > max(0.5, 3.5 / np.sqrt(edges.shape[1])):
-            return _thirds(median(edges))
+            return _thirds(usual(edges))
     return np.full(edges.shape[1], np.nan)
 
 
@@ -383,5 +399,5 @@ def resemblance(networks: np.ndarray, reference: np.ndarray, min_subjects: int) 
     rows, columns = (
         axis[_some_edges(len(reference))] for axis in np.triu_indices(len(reference), 1)
     )
-    pattern = _pattern(networks[:, rows, columns], min_subjects)
+    pattern = _pattern(networks[:, rows, columns], min_subjects, median)
     return float((pattern * _thirds(reference[rows, columns])).mean())

@@ -6,7 +6,6 @@ their levels' checksums, and only a bin with enough people is divided. So a leve
 is known to be common, and of a rare one the server learns a few bits, too few to look it up.
 """
 
-import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from augfedcbt.data.conditions import Condition
+from augfedcbt.disclosure import rough_figures as rough
 from augfedcbt.disclosure.declarations import Kind, Masking, Sent, Use
 from augfedcbt.federation.messages import Array, Record, Step
 from augfedcbt.federation.server.coordinator import Server
@@ -82,6 +82,8 @@ class Numbers(Record):
 
 
 class RoughMoments(Record):
+    """How many people have each number, how many its figures are of, their sum and its squares."""
+
     moments: Annotated[
         dict[str, Array],
         Sent(
@@ -177,8 +179,8 @@ class ColumnAgreement:
         return Codings(codings=codings)
 
     def _moments(self, site: SiteRun, request: Numbers) -> RoughMoments:
-        """Rounded, because these people differ by a few from those of the exact sums to come."""
-        moments = {key: np.zeros(3) for key in request.columns}
+        """Rough, because these people differ by a few from those of the exact sums to come."""
+        moments, minimum = {key: np.zeros(4) for key in request.columns}, site.policy.min_subjects
         for question, key in self._questions.items():
             if key not in moments:
                 continue
@@ -187,10 +189,12 @@ class ColumnAgreement:
                 rows = enrolment.candidates(site, self.models, where)
                 texts = column_texts(site.data.cohort, question.spec.name, rows)
                 values = request.columns[key].standardised(np.array([as_number(t) for t in texts]))
-                if len(values := values[np.isfinite(values)]) >= site.policy.min_subjects:
-                    unit = 2.0 ** math.floor(math.log2(values.std() or abs(values.mean()) or 1)) / 2
-                    mean, spread = np.round(np.array([values.mean(), values.std()]) / unit) * unit
-                    moments[key] = len(values) * np.array([1, mean, mean**2 + spread**2])
+                if len(values := values[np.isfinite(values)]) >= minimum:
+                    moments[key][0] = len(values)
+                    if not rough.rests_on_few(values, minimum):
+                        keys = site.held("secrets", lambda: rough.secrets(site.source))[rows]
+                        mean, spread = rough.mean_and_spread(values, minimum, keys)
+                        moments[key][1:] = len(values) * np.array([1, mean, mean**2 + spread**2])
                     break
         return RoughMoments(moments=moments)
 
@@ -257,12 +261,12 @@ class ColumnAgreement:
         if not keys:
             return {}
         request = Numbers(columns={key: columns[question] for question, key in keys.items()})
-        shapes = {"moments": dict.fromkeys(keys.values(), (3,))}
+        shapes = {"moments": dict.fromkeys(keys.values(), (4,))}
         moments = server.total(MOMENTS, request, shapes).value.moments
         for question, key in keys.items():
-            count, (mean, square) = moments[key][0], moments[key][1:] / max(moments[key][0], 1)
-            spread = float(np.sqrt(max(square - mean**2, 0))) if count else 1.0
-            scale = {"centre": float(mean), "spread": spread or 1.0}
+            mean, square = moments[key][2:] / max(moments[key][1], 1)
+            spread = float(np.sqrt(max(square - mean**2, 0)))
+            scale = {"centre": float(mean), "spread": spread or 1.0, "scaled": spread > 0}
             columns[question] = columns[question].model_copy(update=scale)
         return {question: round(moments[key][0]) for question, key in keys.items()}
 

@@ -47,6 +47,7 @@ class Column(BaseModel):
         logarithmic: Its curve is in the logarithm.
         compressed: It is a skewed count, which enters as the logarithm of one more than its size.
         centre, spread: Standardise a number, or its logarithm.
+        scaled: The `spread` is the number's own. If it varies in few people, no site gives one.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Column(BaseModel):
     compressed: bool = False
     centre: float = 0.0
     spread: float = 1.0
+    scaled: bool = True
 
     @property
     def width(self) -> int:
