@@ -9,7 +9,6 @@ from consortium import Consortium, policy
 
 import augfedcbt
 from augfedcbt.disclosure import rules
-from augfedcbt.studies.common import admission
 
 CONTRAST = {"analysis": "contrast", "term": "group", "features": "measures", "errors": "classical"}
 
@@ -82,7 +81,7 @@ def test_a_site_of_one_control_cannot_be_had_by_staying_away(monkeypatch, tmp_pa
         return (tables[0] - tables[1]).sum(axis=0)[:2]
 
     assert difference(tmp_path / "default")[0] >= 5
-    monkeypatch.setattr(admission, "_with_absent", lambda sample, *_: sample)
+    monkeypatch.setattr(differencing, "cover_needed", lambda *_: {})
     age = float(cohorts["D"].covariates["age"][0])
     assert difference(tmp_path / "without") == pytest.approx([1, age])
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class Released:
         label: Names the run and the sample, and so is the same at every site.
         alone: The server can read this site's own sums, and not only a masked total.
         members: By unit, who is in it.
-        weights: For each of its weighted sums that is read alone, the members' weights.
+        weights: For each of its model's columns, the members' centred values.
+        weighted_alone: The server can read this site's own sums with those `weights` too.
         levels: For each level of its model's categories, the positions of its members.
         summed: The blocks and views whose sums with covariates leave, each as "block/view".
         people_in_total: Of all sites, if the sums are masked.
@@ -39,6 +40,7 @@ class Released:
     summed: Sequence[str] = ()
     people_in_total: int = 0
     levels: Sequence[Sequence[int]] = ()
+    weighted_alone: bool = True
 
     @property
     def run(self) -> str:
@@ -53,21 +55,6 @@ class Released:
             for number, level in levels
         }
 
-    def with_absent(self, count: int) -> "Released":
-        """With so many more members, who were at a site that no longer takes part."""
-        absent = [f"absent {number}" for number in range(count)]
-        members = {unit: [*names, *absent] for unit, names in self.members.items()}
-        return replace(self, members=members, weights=[[*w, *[0.0] * count] for w in self.weights])
-
-    @classmethod
-    def of(
-        cls, label: str, alone: bool, who: Identities, rows: np.ndarray, design: np.ndarray | None
-    ) -> "Released":
-        """Of the scans at `rows`. `design` has their centred covariates, if read alone."""
-        members = {unit: [who[unit][row] for row in rows] for unit in UNITS}
-        weights = [] if design is None or not len(rows) else design.T.tolist()
-        return cls(label, alone, members, weights)
-
 
 def identities(cohort: Cohort) -> dict[str, Sequence[str]]:
     """Each scan of a cohort as it was loaded, in each of the `UNITS`."""
@@ -75,6 +62,11 @@ def identities(cohort: Cohort) -> dict[str, Sequence[str]]:
     rows = zip(scans, *(cohort.covariates[name] for name in sorted(cohort.covariates)), strict=True)
     records = [hashlib.sha256(repr(row).encode()).hexdigest() for row in rows]
     return dict(zip(UNITS, (cohort.people or cohort.subjects, scans, records), strict=True))
+
+
+def members_at(who: Identities, rows: Sequence[int] | np.ndarray) -> dict[str, list[str]]:
+    """By unit, the names of the scans at these `rows`."""
+    return {unit: [who[unit][row] for row in rows] for unit in UNITS}
 
 
 def sample_of(label: str) -> str:
@@ -89,7 +81,8 @@ def distinct_labels(samples: Sequence[Released]) -> list[str]:
         by_unit = [sample.groups(unit) for unit in UNITS]
         for label in by_unit[0]:
             people = tuple(frozenset(groups[label]) for groups in by_unit)
-            first.setdefault(label if label == sample.label else people, label)
+            alike = people, sample.people_in_total
+            first.setdefault(label if label == sample.label else alike, label)
     return list(first.values())
 
 
@@ -121,17 +114,88 @@ def exposed(
         shown = _worse(*of_samples, rules.in_small_group, min_subjects)
         if new.levels and not whole[earlier].all():
             shown |= _worse(members, gram, earlier, rules.in_a_pair, min_subjects)
-        if others is None and new.weights:
+        if others is not None:
+            apart = dict(zip(labels, _apart(gram)[list(labels).index(new.label)], strict=True))
+            shown |= np.isin(people, _heavy_in_a_difference(before, new, unit, apart, min_subjects))
+        elif new.weights and new.weighted_alone:
             sums = [
                 (sample is not new, dict(zip(sample.members[unit], column, strict=True)))
                 for sample in samples
-                for column in (sample.weights if unit in sample.members else ())
+                for column in sample.weights
+                if sample.weighted_alone and unit in sample.members
             ]
             weights = np.array([[w.get(person, 0.0) for _, w in sums] for person in people])
             both, old = np.hstack([members, weights]), np.append(earlier, [o for o, _ in sums])
             shown |= _worse(both, both.T @ both, old, rules.too_influential, min_subjects)
         found[unit] = {people[row] for row in np.flatnonzero(shown)}
     return found
+
+
+def _apart(gram: np.ndarray) -> np.ndarray:
+    """From how many people each two samples share, by how many they differ."""
+    return np.add.outer(gram.diagonal(), gram.diagonal()) - 2 * gram
+
+
+def _heavy_in_a_difference(
+    before: Sequence[Released],
+    new: Released,
+    unit: str,
+    apart: Mapping[str, float],
+    min_subjects: int,
+) -> list[str]:
+    """Whom two masked fits would show, as they differ by a sum that is weighted by covariates.
+
+    The other sites' people in that sum are taken to be as spread out as this site's sample.
+
+    Args:
+        apart: By label, by how many people of all sites a sample differs from the `new` one.
+    """
+    fits = [
+        sample
+        for sample in before
+        if sample.weights and new.weights and unit in sample.members and sample.label in apart
+        if not (sample.summed and new.summed and set(sample.summed).isdisjoint(new.summed))
+    ]
+    heavy: list[str] = []
+    for sample in fits:
+        if not apart[sample.label] and len(sample.weights) >= len(new.weights):
+            return []  # Such sums have left before.
+        for one, other in ((sample, new), (new, sample)):
+            names, weights = np.array(one.members[unit]), np.array(one.weights).T
+            only = ~np.isin(names, other.members[unit])
+            typical = weights.T @ weights / len(weights)
+            gram = weights[only].T @ weights[only] + (apart[sample.label] - only.sum()) * typical
+            leverage = rules.leverages(weights[only], gram)
+            heavy += names[only][rules.too_influential(leverage, min_subjects)].tolist()
+    return heavy
+
+
+def cover_needed(
+    sample: Released, new: Released, labels: Sequence[str], gram: np.ndarray, min_subjects: int
+) -> dict[str, int]:
+    """By the label of each of its groups, how many more of an earlier sample must now be left out.
+
+    Some of its people may have been at a site that has since stayed away, and nobody here knows
+    their levels. So each level must differ between the two totals by enough people without them.
+
+    Args:
+        gram: The total of the sites' `overlaps` of these `labels`, for the unit "person".
+    """
+    place = {label: number for number, label in enumerate(labels)}
+    absent = sample.people_in_total - round(gram.diagonal()[place[sample.label]])
+    if absent <= 0 or min_subjects <= 2:
+        return {}
+    now = [place[label] for label in labels if sample_of(label) == new.label]
+    shared, apart = gram[:, place[new.label]], _apart(gram)[:, now].min(axis=1)
+    enough = max(min_subjects, rules.PEOPLE_FOR_A_COLUMN * len(sample.weights))
+    wanted = dict.fromkeys(sample.groups(UNITS[0]), (min_subjects - 1) * bool(new.levels))
+    wanted[sample.label] = enough - absent
+    short = {
+        label: round(min(count - apart[place[label]], shared[place[label]]))
+        for label, count in wanted.items()
+        if label in place
+    }
+    return {label: count for label, count in short.items() if count > 0}
 
 
 def without_exposure(

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,7 @@ FORMAT_VERSION = 2
 _SCHEMA = (
     "charges (token TEXT PRIMARY KEY, time TEXT, run TEXT, epsilon REAL, delta REAL)",
     "samples (label TEXT PRIMARY KEY, alone INTEGER, content TEXT)",
-    "templates (mark TEXT PRIMARY KEY, people TEXT)",
+    "notes (kind TEXT, mark TEXT, content TEXT, PRIMARY KEY (kind, mark))",
 )
 _ROUNDING = 1e-9
 
@@ -84,18 +86,19 @@ class Ledger:
                 )
             _insert(database, new)
 
-    def earlier_templates(self, mark: str, people: Collection[str]) -> list[set[str]]:
-        """Note a template, and give the people of those that came before the first like it.
-
-        Args:
-            mark: The same for two templates just if they are means of the same networks.
-        """
+    def note(self, kind: str, mark: str, content: Any) -> None:
+        """Remember something under a `mark`, which keeps its place if it was noted before."""
         with self._transaction() as database:
-            row = (mark, json.dumps(sorted(people)))
-            database.execute("INSERT OR IGNORE INTO templates VALUES (?, ?)", row)
-            before = "rowid < (SELECT rowid FROM templates WHERE mark = ?)"
-            rows = database.execute(f"SELECT people FROM templates WHERE {before}", [mark])
-            return [set(json.loads(names)) for (names,) in rows]
+            update = "ON CONFLICT (kind, mark) DO UPDATE SET content = excluded.content"
+            row = (kind, mark, json.dumps(content))
+            database.execute(f"INSERT INTO notes VALUES (?, ?, ?) {update}", row)
+
+    def notes_before(self, kind: str, mark: str) -> dict[str, Any]:
+        """By mark, the notes of a `kind` that are older than that of this `mark`, if it has one."""
+        with self._transaction() as database:
+            query = "SELECT mark, content FROM notes WHERE kind = ? ORDER BY rowid"
+            rows = takewhile(lambda row: row[0] != mark, database.execute(query, [kind]).fetchall())
+            return {earlier: json.loads(content) for earlier, content in rows}
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -24,6 +24,7 @@ from augfedcbt.studies.common.scale import Scale, ScaleSettings
 from augfedcbt.studies.common.screening import ScreenValues
 from augfedcbt.studies.common.subsets import Subset
 from augfedcbt.studies.common.table_one import TableOne
+from augfedcbt.studies.common.turnover import HideTurnover
 from augfedcbt.studies.harmonization.stage import Harmonization, Harmonize, SiteEffects
 
 OPENING_PARTS = (Participants, Harmonization, SiteEffects)
@@ -58,6 +59,7 @@ def opening_stages(
     models = models or Models((study_model(choices, modelled, curved),))
     fitted = any(model.fitted for model in models.models)
     enrols = fitted or any(model.where for model in models.models)
+    selective = all(model.where for model in models.models)
     tested = tuple(model for model in models.models if model.term) or models.models
     specs = [spec for model in models.models for spec in model.covariates]
     readings = models.readings()
@@ -71,7 +73,7 @@ def opening_stages(
         one_scanner=harmonize or (modelled and not models.first.term),
     )
     stages: list[Stage] = [Subset(_views(tested), declared=not enrols), checks, *before_models]
-    stages += [Enrol(models)] if enrols else []
+    stages += [HideTurnover(selective or read_alone), Enrol(models)] if enrols else []
     stages.append(Admit(models, ("test",) if harmonize else (), read_alone))
     stages += [CheckModels(models)] if fitted else []
     if pooled or harmonize:

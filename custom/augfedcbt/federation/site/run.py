@@ -83,10 +83,12 @@ class SiteData:
     Attributes:
         cohort: Every scan, in the agreed order of regions and views and the source's units.
         groups: By name: "train", "validation" and "test", and then any further models' people.
+        set_aside: The positions of the scans that no model may count or use.
     """
 
     cohort: Cohort
     groups: Mapping[str, Group]
+    set_aside: Sequence[int] = ()
 
     @property
     def counts(self) -> Counts:
@@ -351,15 +353,15 @@ class SiteRun:
         sizes = [f"{size:.6g}" for size in (*agreement.view_scale, *agreement.typical_edge)]
         facts = sorted(scans), agreement.regions, agreement.views, sizes, self.settings.harmonize
         mark = hashlib.sha256(repr(facts).encode()).hexdigest()
-        earlier = self.ledger.earlier_templates(mark, scans) if self.ledger else []
-        apart = [len(scans ^ others) for others in earlier if scans & others]
+        self.note("template", mark, sorted(scans))
+        earlier = map(set, self.notes_before("template", mark).values())
         quiet = (group.exposed or {}).get(QUIET_EDGES) if pooled else None
         return TemplateScreen(
             replace(self.screen(name), views=None),
             self.policy.min_subjects,
             group.people_in_total if pooled else 0,
             quiet,
-            apart if self.policy.refuse_differencing else (),
+            [len(scans ^ others) for others in earlier if scans & others],
             design,
             self.name,
             int(mark, 16),
@@ -414,17 +416,34 @@ class SiteRun:
             return []
         return self.held("history", partial(self.ledger.samples, but_run=self.run))
 
+    def note(self, kind: str, mark: str, content: Any) -> None:
+        """`Ledger.note`, if the site has a ledger."""
+        if self.ledger:
+            self.ledger.note(kind, mark, content)
+
+    def notes_before(self, kind: str, mark: str) -> dict[str, Any]:
+        """`Ledger.notes_before`, if the rule against differencing is to take them into account."""
+        if self.ledger is None or not self.policy.refuse_differencing:
+            return {}
+        return self.ledger.notes_before(kind, mark)
+
     def released(self, name: str, rows: np.ndarray, alone: bool, modelled: bool) -> Released:
         """These rows of a group, as the ledger would record them."""
-        group, weights = self.data.groups[name], None
-        if alone and modelled and group.design is not None and group.strata is not None:
-            weights = rules.centred(group.design[rows], group.strata[rows])
-        sample = Released.of(f"{self.run}/{name}", alone, self.identities, rows, weights)
+        group, weights = self.data.groups[name], []
+        if group.design is not None and group.strata is not None and len(rows):
+            weights = rules.centred(group.design[rows], group.strata[rows]).T.tolist()
         total = group.people_in_total or self.data.groups["train"].people_in_total
-        masked = self.masking is not Masking.NONE
-        members = () if group.members is None else group.members[rows].T
-        levels = [np.flatnonzero(level).tolist() for level in members]
-        return replace(sample, summed=group.summed, people_in_total=total * masked, levels=levels)
+        levels = () if group.members is None else group.members[rows].T
+        return Released(
+            f"{self.run}/{name}",
+            alone,
+            differencing.members_at(self.identities, rows),
+            weights,
+            group.summed,
+            0 if self.masking is Masking.NONE else total,
+            [np.flatnonzero(level).tolist() for level in levels],
+            weighted_alone=alone and modelled,
+        )
 
     def record(self, sample: Sample) -> None:
         """Put in the ledger a sample of which something is about to leave."""

@@ -52,7 +52,6 @@ class PooledOverlaps(Record):
     Attributes:
         counts: That total, or None where there is nothing pooled to compare.
         company: For some groups, a site that is to leave people out for another site's sake.
-        largest: The site that does so for sites that no longer take part.
     """
 
     labels: list[str]
@@ -60,7 +59,6 @@ class PooledOverlaps(Record):
     attempt: int = 0
     counts: Array | None = None
     company: dict[str, str] = Field(default_factory=dict)
-    largest: str = ""
 
 
 class Admitted(Record):
@@ -70,7 +68,7 @@ class Admitted(Record):
     changed: Annotated[bool, Sent(Kind.STATISTICS, Use.OPEN, "whether it left anyone out", None)]
     needs_company: Annotated[
         list[str],
-        Sent(Kind.STATISTICS, Use.OPEN, "in which samples it has nobody more to leave out", None),
+        Sent(Kind.STATISTICS, Use.OPEN, "which samples need people left out elsewhere", None),
     ]
 
 
@@ -151,46 +149,22 @@ class Admit(Stage):
         return Overlaps(counts=differencing.overlaps(samples, request.labels))
 
     def _admit(self, site: SiteRun, request: PooledOverlaps) -> Admitted:
-        minimum, before, levels = site.policy.min_subjects, site.history(), self._site_levels(site)
-        masked, others = site.masking is not Masking.NONE, None
+        levels = self._site_levels(site)
         groups = self._groups(site_models(site, self.models), levels)
+        others = None
         if request.counts is not None:
             others = request.counts.round() - self._overlaps(site, request).counts
-            if request.largest == site.name:
-                before = [_with_absent(sample, request, minimum) for sample in before]
-        elif masked and (before or len(groups) > 1):
+        elif site.masking is not Masking.NONE and (site.history() or len(groups) > 1):
             raise Refusal("it was asked to admit people without regard to its other samples.")
         pending = {f"{site.run}/{model.name}" for model in groups}
-
-        def exposed(name: str, kept: np.ndarray) -> dict[str, set[str]]:
-            new, found = self._released(site, name, kept), []
-            if new.alone and len(kept):
-                # Without masks, nothing says how many others hid a person in an earlier total.
-                readable = [sample for sample in before if sample.alone or not masked]
-                found.append(differencing.exposed(readable, new, minimum))
-            if others is not None:
-                used = [
-                    n for n, label in enumerate(request.labels) if sample_of(label) not in pending
-                ]
-                pooled = [request.labels[n] for n in used], others[:, used][:, :, used]
-                found.append(differencing.exposed(before, new, minimum, pooled))
-            return {unit: set().union(*(shown[unit] for shown in found)) for unit in UNITS}
-
-        def enough(fewest: int, kept: np.ndarray) -> np.ndarray:
-            return kept if len(kept) >= fewest else kept[:0]
-
+        judge = _Judge(
+            site, request, others, partial(self._released, site), site.history(), pending
+        )
         admitted: dict[str, dict] = {}
-        needs_company, changed, shared = [], False, _Totals(request, site.run)
+        needs_company, changed = [], False
         for model in groups:
             name, group = model.name, site.data.groups[model.name]
-            twin = next(
-                (
-                    earlier
-                    for earlier in admitted
-                    if shared.same(earlier, name) and _same_levels(site, earlier, name)
-                ),
-                "",
-            )
+            twin = next((earlier for earlier in admitted if judge.are_twins(earlier, name)), "")
             rows = admitted[twin]["rows"] if twin else group.rows
             # Whoever has left "train" or their level leaves the other too.
             if name in levels:
@@ -198,23 +172,15 @@ class Admit(Stage):
             elif levels and name == TRAIN:
                 rows = rows[np.isin(rows, np.concatenate([admitted[n]["rows"] for n in levels]))]
             if not twin:
-                pending.remove(f"{site.run}/{name}")
-                allowed = partial(enough, 1 if model.small_sites else minimum)
-                allowed = allowed if masked else partial(group.safe_alone, min_subjects=minimum)
-                if request.company.get(name) == site.name:
-                    company = differencing.company(rows, site.identities, minimum, group.scarce)
-                    rows = allowed(np.setdiff1d(rows, company))
-                if before or others is not None:
-                    find = partial(exposed, name)
-                    rows = differencing.without_exposure(
-                        rows, site.identities, find, allowed, group.scarce, before
-                    )
-                    needs_company += [name] if not len(rows) and any(find(rows).values()) else []
-                before = [*before, self._released(site, name, rows)]
+                rows, hidden = judge.admit(model, rows)
+                needs_company += [] if hidden else [name]
             changed |= len(rows) < len(group.rows)
-            admitted[name] = {"rows": rows, "recorded_as": twin}
-            admitted[name]["people_in_total"] = shared.people(name)
-            admitted[name]["admitted"] = "alone" if self._alone(site, name) else "pooled"
+            admitted[name] = {
+                "rows": rows,
+                "recorded_as": twin,
+                "people_in_total": judge.people_in_total(name),
+                "admitted": "alone" if self._alone(site, name) else "pooled",
+            }
         how = {"judged_against": [sample.label for sample in site.history()]}
         state = {"groups": admitted, "all": how, "training_people": request.training_people}
         site.files.write(self.name, state)
@@ -233,7 +199,9 @@ class Admit(Stage):
         groups = self._groups(self.models.with_quality(enrolled.quality), levels)
         labels = sorted({label for history in histories.values() for label in history.labels})
         pooled = server.masking is not Masking.NONE and len(set(map(sample_of, labels))) > 1
-        left_out, needy = server.recall(self.name, _LeftOut), set[str]()
+        left_out, needy, turn = server.recall(self.name, _LeftOut), set[str](), 0
+        # Each site in turn, from the largest, until one has the people that are needed.
+        order = sorted(server.sites, key=lambda s: (-server.state.sites[s].count(TRAIN), s))
         for attempt in range(_MOST_PASSES):
             records = server.state.sites
             people = sum(site.count(TRAIN) for site in records.values())
@@ -241,10 +209,8 @@ class Admit(Stage):
             if pooled:
                 shape = (len(UNITS), len(labels), len(labels))
                 request.counts = server.total(OVERLAPS, request, {"counts": shape}).value.counts
-                # Each site in turn, from the largest, until one has such people to leave out.
-                order = sorted(records, key=lambda site: (-records[site].count(TRAIN), site))
-                request.largest = order[0]
-                request.company = dict.fromkeys(sorted(needy), order[(attempt - 1) % len(order)])
+                request.company = dict.fromkeys(sorted(needy), order[turn % len(order)])
+                turn += bool(needy)
             replies = server.ask(ADMIT, request)
             fewer = _update_counts(server, replies)
             left_out.people += fewer if any(model.name == TRAIN for model in groups) else 0
@@ -271,41 +237,111 @@ _TOO_ALIKE = (
 )
 
 
-@dataclass(frozen=True)
-class _Totals:
-    """What the total of the sites' overlaps says of this run's groups. It may be nothing."""
+@dataclass
+class _Judge:
+    """Admits a site's groups one after another, each beside all the samples `before` it.
 
+    Attributes:
+        others: The other sites' part of the `request`'s counts, if it has any.
+        released: Makes a sample of a group's name and some of its rows.
+        pending: The labels of this run's groups that have not been judged.
+    """
+
+    site: SiteRun
     request: PooledOverlaps
-    run: str
+    others: np.ndarray | None
+    released: Callable[[str, np.ndarray], Released]
+    before: list[Released]
+    pending: set[str]
+
+    def admit(self, model: Model, rows: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Those of `rows` who may stay, and whether nobody need be left out at any other site."""
+        site, name, group = self.site, model.name, self.site.data.groups[model.name]
+        self.pending.remove(f"{site.run}/{name}")
+        allowed, exposed = partial(self._allowed, model), partial(self._exposed, name)
+        if self.request.company.get(name) == site.name:
+            rows = allowed(self._without_company(name, rows))
+        if self.before or self.others is not None:
+            who, scarce = site.identities, group.scarce
+            rows = differencing.without_exposure(rows, who, exposed, allowed, scarce, self.before)
+        stranded = not len(rows) and any(exposed(rows).values())
+        hidden = not stranded and not self._cover_needed(name, rows)
+        self.before = [*self.before, self.released(name, rows)]
+        return rows, hidden
+
+    def are_twins(self, first: str, second: str) -> bool:
+        """Whether two groups have the same people and categories, which every site judges alike."""
+        shared = self._shared(first, second)
+        if shared is None or (shared != shared[:, :1, :1]).any():
+            return False
+        fitted = [self.site.data.groups[name].design is not None for name in (first, second)]
+        levels = [
+            set(site_design(self.site, name).levels if has_design else ())
+            for name, has_design in zip((first, second), fitted, strict=True)
+        ]
+        return levels[0] == levels[1]
+
+    def people_in_total(self, name: str) -> int:
+        """Of a group at all sites, or 0 if the request does not say."""
+        return 0 if (shared := self._shared(name)) is None else int(shared[0, 0, 0])
 
     def _shared(self, *names: str) -> np.ndarray | None:
-        places = [self.request.labels.index(f"{self.run}/{name}") for name in names]
+        places = [self.request.labels.index(f"{self.site.run}/{name}") for name in names]
         counts = self.request.counts
         return None if counts is None else counts[:, places][:, :, places].round()
 
-    def people(self, name: str) -> int:
-        return 0 if (shared := self._shared(name)) is None else int(shared[0, 0, 0])
+    def _allowed(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        minimum = self.site.policy.min_subjects
+        if self.site.masking is Masking.NONE:
+            return self.site.data.groups[model.name].safe_alone(rows, minimum)
+        return rows if len(rows) >= (1 if model.small_sites else minimum) else rows[:0]
 
-    def same(self, first: str, second: str) -> bool:
-        shared = self._shared(first, second)
-        return shared is not None and bool((shared == shared[:, :1, :1]).all())
+    def _pooled(self) -> tuple[list[str], np.ndarray]:
+        """The labels of the samples so far, and the other sites' overlaps of those."""
+        assert self.others is not None
+        labels = self.request.labels
+        used = [n for n, label in enumerate(labels) if sample_of(label) not in self.pending]
+        return [labels[n] for n in used], self.others[:, used][:, :, used]
 
+    def _exposed(self, name: str, rows: np.ndarray) -> dict[str, set[str]]:
+        new, minimum, found = self.released(name, rows), self.site.policy.min_subjects, []
+        if new.alone and len(rows):
+            # Without masks, nothing says how many others hid a person in an earlier total.
+            unmasked = self.site.masking is Masking.NONE
+            readable = [sample for sample in self.before if sample.alone or unmasked]
+            found.append(differencing.exposed(readable, new, minimum))
+        if self.others is not None:
+            found.append(differencing.exposed(self.before, new, minimum, self._pooled()))
+        return {unit: set().union(*(shown[unit] for shown in found)) for unit in UNITS}
 
-def _same_levels(site: SiteRun, first: str, second: str) -> bool:
-    """Whether two groups have the same categories, which every site judges alike."""
-    designs = [
-        [] if site.data.groups[name].design is None else site_design(site, name).levels
-        for name in (first, second)
-    ]
-    return set(designs[0]) == set(designs[1])
+    def _cover_needed(self, name: str, rows: np.ndarray) -> dict[str, int]:
+        if self.others is None or not (history := self.site.history()):
+            return {}
+        new, (labels, others) = self.released(name, rows), self._pooled()
+        gram = others[0] + differencing.overlaps([*self.before, new], labels)[0]
+        limits = labels, gram, self.site.policy.min_subjects
+        needed = (differencing.cover_needed(sample, new, *limits) for sample in history)
+        return {label: count for counts in needed for label, count in counts.items()}
 
-
-def _with_absent(sample: Released, request: PooledOverlaps, minimum: int) -> Released:
-    """An earlier sample, with any few of its people whose site no longer takes part."""
-    assert request.counts is not None
-    place = request.labels.index(sample.label)
-    absent = sample.people_in_total - round(request.counts[0, place, place])
-    return sample.with_absent(absent if 0 < absent < minimum else 0)
+    def _without_company(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """`rows`, less those who are left out for the sake of people at another site."""
+        who, scarce = self.site.identities, self.site.data.groups[name].scarce
+        if not self._cover_needed(name, rows):
+            count = self.site.policy.min_subjects
+            return np.setdiff1d(rows, differencing.company(rows, who, count, scarce))
+        people = np.array(who[UNITS[0]])
+        groups = {k: v for s in self.site.history() for k, v in s.groups(UNITS[0]).items()}
+        # Whoever is in the most groups that still fall short goes first.
+        while needed := self._cover_needed(name, rows):
+            helps = sum(
+                (np.isin(people[rows], groups.get(label, ())) for label in needed), 0 * rows
+            )
+            if not helps.any():
+                break
+            rows = np.setdiff1d(
+                rows, differencing.company(rows[helps == helps.max()], who, 1, scarce)
+            )
+        return rows
 
 
 def _export(site: SiteRun) -> str:

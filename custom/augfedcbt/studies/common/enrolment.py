@@ -19,7 +19,7 @@ from augfedcbt.federation.site.run import Group, Site, SiteData, SiteRun
 from augfedcbt.studies.common.coding import column_texts
 from augfedcbt.studies.common.design import Design, as_number
 from augfedcbt.studies.common.models import TRAIN, Model, Models
-from augfedcbt.studies.common.subsets import having, scans_meeting, split_where
+from augfedcbt.studies.common.subsets import first_scans_meeting, having, split_where
 
 NOT_SELECTED = "not meeting the conditions of where"
 HELD_OUT = "being held out"
@@ -144,10 +144,10 @@ def candidates(site: SiteRun, models: Models, where: Sequence[Condition]) -> np.
     """Before enrolment: the first scan of each person not held out that meets `where`."""
 
     def find() -> np.ndarray:
-        data, scans = site.data, scans_meeting(site.data.cohort, where)
+        data, scans = site.data, first_scans_meeting(site.data, where)
         people = np.array(data.cohort.people or data.cohort.subjects)
         held_out = np.concatenate(list(_held_out(site, models).values()))
-        return data.first_scans(scans[~np.isin(people[scans], people[held_out])])
+        return scans[~np.isin(people[scans], people[held_out])]
 
     return site.held(("candidates", *where), find)
 
@@ -190,9 +190,9 @@ def _eligible(
     site: SiteRun, models: Models, model: Model, design: Design, people_in_total: int
 ) -> _InModel:
     data, cohort = site.data, site.data.cohort
-    selected = len(data.first_scans(scans_meeting(cohort, model.where)))
+    everyone, selected = (len(first_scans_meeting(data, where)) for where in ((), model.where))
     rows = candidates(site, models, model.where)
-    left_out = {NOT_SELECTED: len(cohort.first_scans()) - selected, HELD_OUT: selected - len(rows)}
+    left_out = {NOT_SELECTED: everyone - selected, HELD_OUT: selected - len(rows)}
     found = _InModel(design=design, rows=rows, left_out=left_out)
     for column in design.columns:
         _leave_out(found, MISSING, column_texts(cohort, column.name, found.rows) == "")
@@ -235,7 +235,8 @@ def tally(models: Models, site: SiteRun, request: Tallying) -> Tally:
         people[model.name] = np.array([len(found.rows), *left_out], dtype=float)
         covariates = _Covariates.of(site, found.design)
         sets[model.name] = covariates.singled_out(found.rows).sum(axis=0)
-        matches[model.name] = np.array([having(cohort, c).any() for c in model.where], dtype=int)
+        meeting = (np.delete(having(cohort, c), site.data.set_aside) for c in model.where)
+        matches[model.name] = np.array([scans.any() for scans in meeting], dtype=int)
     sets = blurred(site, sets, request.min_subjects)
     return Tally(people=people, sets=sets, matches=blurred(site, matches, 1))
 

@@ -46,9 +46,14 @@ def scans_meeting(cohort: Cohort, where: Sequence[Condition]) -> np.ndarray:
     return np.flatnonzero(np.all([kept, *equal.values()], axis=0))
 
 
+def first_scans_meeting(data: SiteData, where: Sequence[Condition]) -> np.ndarray:
+    """Of the scans that are not set aside, each person's first that meets the conditions."""
+    return data.first_scans(np.setdiff1d(scans_meeting(data.cohort, where), data.set_aside))
+
+
 def split_where(site: SiteRun, data: SiteData, where: Sequence[Condition]) -> Split:
     """The site's people, split as if it had imported only the scans that meet the conditions."""
-    scans = data.first_scans(scans_meeting(data.cohort, where))
+    scans = first_scans_meeting(data, where)
     if len(scans) < site.policy.min_subjects:
         return Split(scans, scans[:0], scans[:0])
     return split_people(data.cohort, site.name, site.settings, site.policy, scans)
@@ -94,6 +99,6 @@ class Subset(Stage):
     def refine(self, site: SiteRun, data: SiteData) -> SiteData:
         if not self.where:
             return data
-        scans = data.first_scans(scans_meeting(data.cohort, self.where))
+        scans = first_scans_meeting(data, self.where)
         split = split_people(data.cohort, site.name, site.settings, site.policy, scans)
         return replace(data, groups={name: Group(rows) for name, rows in split._asdict().items()})
