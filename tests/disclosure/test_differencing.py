@@ -1,5 +1,6 @@
 """Two samples are equal or differ by enough people, and that holds no ordinary study up."""
 
+import re
 import sqlite3
 from dataclasses import replace
 from pathlib import Path
@@ -56,8 +57,9 @@ def test_after_two_people_withdraw_the_same_job_runs_with_a_few_more_left_out(tm
         for run in ("second", "third")
     )
     more = 138 - sum(people_at(second).values())
-    assert 3 <= more <= (3 if settings is TEMPLATE else 8)
-    assert any(text.startswith(f"{more} more people were left out") for text in second.warnings)
+    assert 3 <= more <= (3 if settings is TEMPLATE else 10)
+    said = (re.match(r"(\d+) (more )?people were left out", text) for text in second.warnings)
+    assert sum(int(match[1]) for match in said if match) == more
     assert third.view_scale == second.view_scale
 
 
@@ -110,8 +112,8 @@ CHANGES = {
     [
         ("a new person", 59),
         ("renamed too", 59),
-        ("a scan processed again", 55),
-        ("a corrected age", 55),
+        ("a scan processed again", 49),
+        ("a corrected age", 49),
     ],
 )
 def test_one_changed_person_is_noticed_however_they_changed(tmp_path, change, left):

@@ -8,7 +8,7 @@ from builders import hospitals, recoded
 from consortium import Consortium, policy
 
 import augfedcbt
-from augfedcbt.disclosure import rules
+from augfedcbt.disclosure import differencing, rules
 
 CONTRAST = {"analysis": "contrast", "term": "group", "features": "measures", "errors": "classical"}
 

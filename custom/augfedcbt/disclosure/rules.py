@@ -103,11 +103,14 @@ def centred(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return deviations
 
 
-def singled_out(matrix: np.ndarray, members: np.ndarray, strata: np.ndarray) -> np.ndarray:
+def singled_out(
+    matrix: np.ndarray, members: np.ndarray, strata: np.ndarray, min_subjects: int
+) -> np.ndarray:
     """The sets of people whom a regression's sums single out, as (people, sets).
 
-    They are each level's members, and then those who depart from the rest of their stratum in a
-    level or a column. Each set must have nobody or enough people in what the server can read.
+    They are each level's members; those who depart from the rest of their stratum in a level or a
+    column; and last those in small strata, whom plain and centred sums together would give.
+    Each set must have nobody or enough people in what the server can read.
 
     Args:
         matrix: The design matrix, (people, columns).
@@ -119,7 +122,8 @@ def singled_out(matrix: np.ndarray, members: np.ndarray, strata: np.ndarray) -> 
     for stratum, size in zip(*np.unique(strata, return_counts=True), strict=True):
         if size > 1:
             departing[strata == stratum] = departures(values[strata == stratum])[0]
-    return np.hstack([members, departing])
+    in_small_stratum = too_few(np.bincount(strata)[strata], min_subjects)
+    return np.column_stack([members, departing, in_small_stratum])
 
 
 def in_a_pair(leverage: np.ndarray, min_subjects: int) -> np.ndarray:
@@ -137,7 +141,7 @@ def safe_alone(
     """
     kept = np.arange(len(matrix))
     while len(kept) >= min_subjects:
-        sets = singled_out(matrix[kept], members[kept], strata[kept])
+        sets = singled_out(matrix[kept], members[kept], strata[kept], min_subjects)
         rare = too_few(sets.sum(axis=0), min_subjects)
         # A rare level goes first: without it, the few who depart from it may be all who are left.
         levels = rare & (np.arange(len(rare)) < members.shape[1])

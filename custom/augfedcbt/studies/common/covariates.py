@@ -110,12 +110,13 @@ class Enrol(Stage):
         designs, people, quality, described = ColumnAgreement(self.models).run(server)
         models, minimum = self.models.with_quality(quality), enrolment.strictest_minimum(server)
         request, attempt = Enrolling(designs=designs, people=people, quality=quality), 0
+        harmonize = server.settings.harmonize
         while True:
             replies = server.ask(ENROL, request)
             asked = Tallying(min_subjects=minimum, attempt=(attempt := attempt + 1))
             shapes = {
                 "people": {model.name: (1 + len(REASONS),) for model in models},
-                "sets": {n: (2 * len(d.levels) + len(d.owners),) for n, d in designs.items()},
+                "sets": {n: (enrolment.n_sets(d, harmonize),) for n, d in designs.items()},
                 "matches": {model.name: (len(model.where),) for model in models},
             }
             tally = server.total(TALLY, asked, shapes, every_site=True).value

@@ -103,8 +103,19 @@ class _Covariates(NamedTuple):
             known[key] = cls(design.matrix(*arguments), design.members(*arguments), strata)
         return known[key]
 
-    def singled_out(self, rows: np.ndarray) -> np.ndarray:
-        return rules.singled_out(*(values[rows] for values in self))
+    def singled_out(self, site: SiteRun, rows: np.ndarray) -> np.ndarray:
+        """(people, `n_sets`)."""
+        minimum = site.policy.min_subjects
+        sets = rules.singled_out(self.matrix[rows], self.members[rows], self.strata[rows], minimum)
+        if not site.settings.harmonize:
+            return sets
+        # Harmonising reweights the sites, so one with many such people may hide none of another's.
+        return np.hstack([sets, sets & rules.too_few(sets.sum(axis=0), minimum)])
+
+
+def n_sets(design: Design, harmonize: bool) -> int:
+    """How many sets of people a model's sums single out."""
+    return (2 * len(design.levels) + len(design.owners) + 1) * (2 if harmonize else 1)
 
 
 def strictest_minimum(server: Server) -> int:
@@ -175,8 +186,12 @@ def enrol(models: Models, site: SiteRun, request: Enrolling) -> Enrolled:
             found = _eligible(site, models, model, design, request.people.get(model.name, 0))
         else:
             found = state.models[model.name]
-            sets = _Covariates.of(site, found.design).singled_out(found.rows)
-            _leave_out(found, PROTECTED, sets[:, request.rare[model.name]].any(axis=1))
+            sets = _Covariates.of(site, found.design).singled_out(site, found.rows)
+            rare = request.rare[model.name]
+            in_small_strata = rare == [n_sets(found.design, False) - 1]
+            _leave_out(
+                found, SMALL_SITE if in_small_strata else PROTECTED, sets[:, rare].any(axis=1)
+            )
         if site.masking is Masking.NONE or not model.small_sites:
             too_few = len(found.rows) < site.policy.min_subjects
             _leave_out(found, SMALL_SITE, np.full(len(found.rows), too_few))
@@ -234,7 +249,7 @@ def tally(models: Models, site: SiteRun, request: Tallying) -> Tally:
         left_out = [found.left_out.get(reason, 0) for reason in REASONS]
         people[model.name] = np.array([len(found.rows), *left_out], dtype=float)
         covariates = _Covariates.of(site, found.design)
-        sets[model.name] = covariates.singled_out(found.rows).sum(axis=0)
+        sets[model.name] = covariates.singled_out(site, found.rows).sum(axis=0)
         meeting = (np.delete(having(cohort, c), site.data.set_aside) for c in model.where)
         matches[model.name] = np.array([scans.any() for scans in meeting], dtype=int)
     sets = blurred(site, sets, request.min_subjects)
