@@ -171,12 +171,13 @@ def test_harmonising_reweights_sites_and_gives_the_only_woman_of_one(monkeypatch
         return max(likeness(after - ratio * before, cohorts["A"], 0) for ratio in np.r_[0.5:2:0.02])
 
     assert found() < 0.5
-    sets = rules.singled_out
-    monkeypatch.setattr(
-        enrolment._Covariates,
-        "singled_out",
-        lambda self, site, rows: np.tile(sets(*(values[rows] for values in self), 5), 2),
-    )
+    sets = enrolment._Covariates.singled_out
+
+    def only_in_the_total(covariates, site, rows):
+        found = sets(covariates, site, rows)
+        return found & (np.arange(found.shape[1]) <= found.shape[1] // 2)
+
+    monkeypatch.setattr(enrolment._Covariates, "singled_out", only_in_the_total)
     assert found() > 0.8
 
 
@@ -199,3 +200,11 @@ def test_someone_alone_on_a_scanner_is_in_the_plain_sums_and_not_the_centred_one
     sets = rules.singled_out
     monkeypatch.setattr(rules, "singled_out", lambda *model: sets(*model[:3], 1))
     assert age_of_lone_control() == pytest.approx(age)
+
+
+def test_under_masks_they_stay_and_two_sites_keep_their_own_table():
+    cohorts = hospitals((60, 44, 36, 30))
+    cohorts["A"] = recoded(cohorts["A"], scanner=["new"] + ["old"] * 59)
+    result = Consortium(cohorts).study(**CONTRAST, features="measures")
+    assert result.contrast.first.people == 170
+    assert list(result.parts["participants"].by_site) == ["A", "B"]

@@ -316,7 +316,7 @@ def with_one_patient_at_d():
     return cohorts | {"D": recoded(cohorts["D"], group=["patient", *["control"] * 5])}
 
 
-def everyone_who_offers(offers, people):
+def everyone_who_offers(offers, *_):
     return [site for site, offer in offers.items() if offer == Offer.FULL]
 
 

@@ -17,6 +17,7 @@ import augfedcbt
 from augfedcbt import InputError
 from augfedcbt.settings.files import read_yaml
 from augfedcbt.studies.catalog import plan_study
+from augfedcbt.studies.common.turnover import TURNOVER
 
 TOP = {"analysis": "contrast", "term": "group", "covariates": "age,sex", "features": "measures"}
 PATIENT = "group[T.patient]"
@@ -326,8 +327,9 @@ def test_after_two_people_withdraw_the_same_plan_runs_again(tmp_path):
     cohorts["A"] = cohorts["A"].select(range(2, 60))
     second = Consortium(cohorts, tmp_path).study("second", **plan)
     more = 188 - second.contrast.first.people
-    assert 3 <= more <= 8
-    assert any(text.startswith(f"Model main: {more} more people") for text in second.warnings)
+    assert 3 <= more <= 13
+    assert second.exclusions[TURNOVER] == 3
+    assert any(text.startswith(f"Model main: {more - 3} more people") for text in second.warnings)
 
 
 def test_the_ready_plan_finds_the_synthetic_patients():

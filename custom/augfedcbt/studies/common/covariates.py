@@ -43,6 +43,7 @@ class Enrolment(Record):
         quality: The column that measures a scan's quality at every site, if there is one.
         described: Further columns for the table of who took part.
         sat_out: The people of sites that left before these counts were made.
+        few_in_small_strata: The models in which too few people are at small sites or scanners.
     """
 
     designs: dict[str, Design] = Field(default_factory=dict)
@@ -51,6 +52,7 @@ class Enrolment(Record):
     quality: str | None = None
     described: list[Column] = Field(default_factory=list)
     sat_out: int = 0
+    few_in_small_strata: list[str] = Field(default_factory=list)
 
 
 def enrolment_of(server: Server) -> Enrolment:
@@ -121,6 +123,11 @@ class Enrol(Stage):
             }
             tally = server.total(TALLY, asked, shapes, every_site=True).value
             rare = {n: _rare(server, designs[n], sets, minimum) for n, sets in tally.sets.items()}
+            # Two larger sites in the total hide those in small strata, who can then stay.
+            hidden = sum(reply.people[TRAIN] >= minimum for reply in replies.values()) > 1
+            small = {n: enrolment.small_strata_set(design) for n, design in designs.items()}
+            staying = [n for n in rare if hidden and small[n] in rare[n]]
+            rare |= {n: [position for position in rare[n] if position != small[n]] for n in staying}
             if any(rare.values()):
                 request = Enrolling(designs=designs, quality=quality, rare=rare)
                 continue
@@ -141,6 +148,7 @@ class Enrol(Stage):
                 },
                 quality=quality,
                 described=described,
+                few_in_small_strata=staying,
             ), replies
 
     def add_to_result(self, server: Server, result: Result) -> None:

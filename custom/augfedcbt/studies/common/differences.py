@@ -138,7 +138,9 @@ class ScreenDifferences(Stage):
 
     def _count(self, site: SiteRun, request: Pairs) -> Differences:
         minimum = site.policy.min_subjects
-        row_of = {scan: row for row, scan in enumerate(site.identities["scan"])}
+        # Whoever was set aside must count just as the person does whom they hide.
+        usable = np.setdiff1d(range(len(site.source)), site.data.set_aside).tolist()
+        row_of = {site.identities["scan"][row]: row for row in usable}
         members = {sample.label: set(sample.members.get("scan", ())) for sample in site.history()}
         members |= {f"{site.run}/{m.name}": set(_scans(site, m.name)) for m in self._models(site)}
         reply = Differences(people={}, exceptions={})

@@ -110,12 +110,17 @@ class _Covariates(NamedTuple):
         if not site.settings.harmonize:
             return sets
         # Harmonising reweights the sites, so one with many such people may hide none of another's.
-        return np.hstack([sets, sets & rules.too_few(sets.sum(axis=0), minimum)])
+        return np.hstack([sets, (sets & rules.too_few(sets.sum(axis=0), minimum))[:, :-1]])
+
+
+def small_strata_set(design: Design) -> int:
+    """The position of the last set of `rules.singled_out`."""
+    return 2 * len(design.levels) + len(design.owners)
 
 
 def n_sets(design: Design, harmonize: bool) -> int:
     """How many sets of people a model's sums single out."""
-    return (2 * len(design.levels) + len(design.owners) + 1) * (2 if harmonize else 1)
+    return small_strata_set(design) + 1 + harmonize * small_strata_set(design)
 
 
 def strictest_minimum(server: Server) -> int:
@@ -188,7 +193,7 @@ def enrol(models: Models, site: SiteRun, request: Enrolling) -> Enrolled:
             found = state.models[model.name]
             sets = _Covariates.of(site, found.design).singled_out(site, found.rows)
             rare = request.rare[model.name]
-            in_small_strata = rare == [n_sets(found.design, False) - 1]
+            in_small_strata = rare == [small_strata_set(found.design)]
             _leave_out(
                 found, SMALL_SITE if in_small_strata else PROTECTED, sets[:, rare].any(axis=1)
             )

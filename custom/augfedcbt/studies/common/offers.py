@@ -23,16 +23,18 @@ class Offer(IntEnum):
     KEPT = 5
 
 
-def givers(offers: Mapping[str, int], people: Mapping[str, int]) -> list[str]:
+def givers(offers: Mapping[str, int], people: Mapping[str, int], covering: int = 0) -> list[str]:
     """The sites whose own figures may leave.
 
     If any site's part is unsafe, then one whose part is full must stay in the remainder with it.
     That is the one with the fewest `people`, unless one keeps its part anyway.
+
+    Args:
+        covering: So many full parts must stay in the remainder in any case.
     """
     able = sorted(site for site, offer in offers.items() if offer in (Offer.PARTIAL, Offer.FULL))
-    made = set(offers.values())
-    if Offer.KEPT in made or not made & {Offer.UNSAFE, Offer.TOO_ALIKE}:
-        return able
-    full = [site for site in able if offers[site] == Offer.FULL]
-    cover = min(full, key=people.__getitem__, default=None)
-    return [site for site in able if site != cover] if cover else []
+    made = list(offers.values())
+    needed = max(covering, Offer.UNSAFE in made or Offer.TOO_ALIKE in made) - made.count(Offer.KEPT)
+    full = sorted((site for site in able if offers[site] == Offer.FULL), key=people.__getitem__)
+    cover = full[: max(needed, 0)]
+    return [site for site in able if site not in cover] if len(cover) >= needed else []

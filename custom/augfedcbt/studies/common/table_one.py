@@ -224,10 +224,12 @@ class TableOne(Stage):
         request.columns = [c for c in request.columns if c.name not in small or c in safe]
         if offers and self.models.first.term:
             people = {name: site.count(TRAIN) for name, site in server.state.sites.items()}
-            counted = givers(offers[_SIZES], people)
+            # With one site beside them, this table and the centred sums would give their ages.
+            covering = 2 * (self.models.first.name in enrolment_of(server).few_in_small_strata)
+            counted = givers(offers[_SIZES], people, covering)
             for key in request.shapes:
                 made = {s: o if s in counted else _unlisted(o) for s, o in offers[key].items()}
-                request.givers[key] = counted if key == _SIZES else givers(made, people)
+                request.givers[key] = counted if key == _SIZES else givers(made, people, covering)
 
     def add_to_result(self, server: Server, result: Result) -> None:
         table, enrolled = server.recall(self.name, Participants), enrolment_of(server)
