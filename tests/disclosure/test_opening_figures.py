@@ -57,6 +57,12 @@ def test_so_does_one_that_lies_far_from_all_others(monkeypatch):
     assert guesses(600) == pytest.approx(600, rel=0.3)
 
 
+def test_a_number_that_is_rare_at_each_site_and_common_in_the_total_loses_nobody():
+    result = Consortium(with_doses([150, 200, 250], (24, 44, 36), "ABC")).study(**MODEL)
+    assert result.exclusions == {}
+    assert set(result.tables()["contrast/regions"]["n"]) == {104}
+
+
 def figures(cohort):
     found = Examination(cohort, cohort.regions, cohort.views, {"age": "age"})
     question = ComparedColumns(numbers=["age"])

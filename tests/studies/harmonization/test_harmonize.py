@@ -162,3 +162,20 @@ def test_harmonize_and_import_name_their_file_alike_and_say_whom_it_replaced(tmp
     assert "out.npz replaced a cohort that held 30 other" in capsys.readouterr().out
     notes = augfedcbt.import_cohort(first, tmp_path / "out").notes
     assert any("out.npz replaced a cohort that held 20 other" in note for note in notes)
+
+
+def test_the_sites_share_is_the_pooled_one_and_takes_no_sum_of_a_single_feature():
+    """Beside the fit's totals, such sums gave an edge that one person of a site alone has."""
+    cohorts = hospitals()
+    sites = Consortium(cohorts)
+    result = sites.study(analysis="contrast", term="group", harmonize=True, secure=False)
+    assert sites.replies("fitted_site_variance")[0]["A"]["sums"].shape == (2, 2, 2)
+    fit, design = result.harmonization.fits["measures"], result.harmonization.design
+    residuals = [
+        (c.measures[..., 0] - fit.expected(design.matrix(c.covariates, len(c)), 0))
+        / fit.deviation[0]
+        for c in cohorts.values()
+    ]
+    within = sum(len(site) * site.var(axis=0).sum() for site in residuals)
+    share = 1 - within / (140 * np.vstack(residuals).var(axis=0).sum())
+    assert result.harmonization.site_variance[0, 0] == pytest.approx(share)

@@ -227,7 +227,7 @@ def _eligible(
         safe = rules.safe_alone(matrix[rows], members[rows], strata[rows], minimum)
         _leave_out(found, PROTECTED, ~safe)
     elif site.masking is not Masking.NONE and people_in_total:
-        numbers = [design.owners.index(c.name) for c in design.columns if not c.levels]
+        numbers = [design.owners.index(c.name) for c in design.columns if c.scaled and not c.levels]
         share = rules.centred(matrix[rows][:, numbers], strata[rows]) ** 2 / people_in_total
         extreme = rules.too_influential(share * rules.MOST_LEVERAGE / _EXTREME, minimum)
         _leave_out(found, PROTECTED, extreme.any(axis=1))

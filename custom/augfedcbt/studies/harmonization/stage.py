@@ -8,15 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from augfedcbt.data.cohort import Cohort
-from augfedcbt.data.features import features, n_features
+from augfedcbt.data.features import features
 from augfedcbt.disclosure.declarations import Kind, Sent, Use
 from augfedcbt.disclosure.gate import Aggregate
 from augfedcbt.disclosure.screening import (
     DIFFERENCES,
-    FOLDED_EDGES,
-    SOLVABLE_EDGES,
     Screen,
-    exposed_features,
 )
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Nothing, Record, Step
@@ -96,18 +93,17 @@ class SiteEffects(SiteFit):
     effects: combat.ScannerEffects
 
 
-_RESIDUALS = "before and after harmonisation, the sums of its %s' residuals and of their squares"
+_RESIDUALS = "before and after harmonisation, two sums of squares of its %s' residuals in each view"
 
 
 class TestResiduals(Record):
-    """Before and after: the sums, (2, views, features), and the "squares", (2, 2, views).
+    """(2, 2, views): before and after; the squares that the site's means explain, and all.
 
-    Those are the sum squared over the count, and the sum of squares. Each is added up over the
-    features, as edges' own squares could be solved for a few people.
+    Each is added up over the features. Their own sums, beside the fit's, could show a few people.
     """
 
     sums: Annotated[
-        dict[str, Array] | None,
+        Array | None,
         Sent(Kind.REGRESSION_SUMS, Use.SUM, _RESIDUALS % "test subjects", "test"),
     ] = None
 
@@ -116,7 +112,7 @@ class TrainingResiduals(Record):
     """As `TestResiduals`, for a study that holds nobody out."""
 
     sums: Annotated[
-        dict[str, Array] | None,
+        Array | None,
         Sent(Kind.REGRESSION_SUMS, Use.SUM, _RESIDUALS % "training subjects"),
     ] = None
 
@@ -178,28 +174,19 @@ class Harmonize(Stage):
         mean_row = design_of(site.gated.sample()).mean(axis=0)
         matrix = combat.filled_matrix(model.design, data.cohort, mean_row)[rows]
 
-        def sums(cohort: Cohort) -> tuple[Aggregate, Aggregate]:
+        def squares(cohort: Cohort) -> Aggregate:
             views = [
                 combat.standardised(model.fits[block], matrix, values, view)
                 for view, values in enumerate(features(cohort, block, rows))
             ]
-            scores = np.where(withheld, 0, np.stack(views, axis=1))
-            # The site's mean in a gap moves no mean.
-            present = np.maximum((~np.isnan(scores)).sum(axis=0), 1)
-            scores = np.where(np.isnan(scores), np.nansum(scores, axis=0) / present, scores)
-            plain = sample.sum(scores)
-            squared_sum = Aggregate.of(lambda total: (total**2).sum(axis=1) / len(rows), plain)
-            return plain, Aggregate.stack([squared_sum, sample.sum((scores**2).sum(axis=2))])
+            scores = np.stack(views, axis=1)
+            present, scores = (~np.isnan(scores)).sum(axis=0).clip(1), np.nan_to_num(scores)
+            of_means = Aggregate.of(
+                lambda sums: (sums**2 / present).sum(axis=1), sample.sum(scores)
+            )
+            return Aggregate.stack([of_means, sample.sum((scores**2).sum(axis=2))])
 
-        source = site.aligned_source()
-        counts = Screen(source, rows).exceptions(with_folds=True, blocks=[block])
-        exposed = exposed_features(counts, len(rows), len(source.regions), sample.min_subjects)
-        withheld = sample.withheld(block) | exposed[block] | exposed.get(FOLDED_EDGES, False)
-        if SOLVABLE_EDGES in exposed:
-            # The plain sum of an edge that nobody folds follows from those of its regions.
-            withheld |= counts[FOLDED_EDGES] > 0
-        plain, squares = map(list, zip(sums(source), sums(data.cohort), strict=True))
-        return sample.named({"plain": Aggregate.stack(plain), "squares": Aggregate.stack(squares)})
+        return Aggregate.stack([squares(site.aligned_source()), squares(data.cohort)])
 
     # At the server.
 
@@ -215,18 +202,16 @@ class Harmonize(Stage):
         records = server.state.sites
         model.held_out = sum(site.count("test") > 0 for site in records.values()) > 1
         step: Step = ON_TEST if model.held_out else ON_TRAINING
-        views, count = len(agreement.views), n_features(blocks[0], len(agreement.regions))
-        shapes = {"plain": (2, views, count), "squares": (2, 2, views)}
-        total = server.total(step, Nothing(), {"sums": shapes})
+        total = server.total(step, Nothing(), {"sums": (2, 2, len(agreement.views))})
         counts = [
             records[site].count("test" if model.held_out else "train") for site in total.sites
         ]
         if total.value.sums is not None and np.count_nonzero(counts) > 1:
-            between, squares = total.value.sums["squares"].swapaxes(0, 1)
-            of_mean = (total.value.sums["plain"] ** 2).sum(axis=-1) / sum(counts)
-            variation = squares - of_mean
-            model.site_variance = (between - of_mean) / np.where(variation, variation, 1)
-            model.by_chance = (np.count_nonzero(counts) - 1) / (sum(counts) - 1)
+            between, squares = total.value.sums.swapaxes(0, 1)
+            model.site_variance = between / np.where(squares, squares, 1)
+            # The residuals are about the fitted mean, which held-out people had no part in.
+            fitted = not model.held_out
+            model.by_chance = (np.count_nonzero(counts) - fitted) / (sum(counts) - fitted)
         server.state.stages[self.name] = model.model_dump()
 
     def add_to_result(self, server: Server, result: Result) -> None:
