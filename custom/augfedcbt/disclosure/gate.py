@@ -113,6 +113,10 @@ class Sample:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def has_the_people_of(self, other: "Sample") -> bool:
+        """Whether both have the same scans, in the same order."""
+        return np.array_equal(self._rows, other._rows)
+
     # What a stage may read. Values that a sum would show have been taken out.
 
     def values(self, block: str) -> Iterator[np.ndarray]:

@@ -17,9 +17,15 @@ from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.design import Design
-from augfedcbt.studies.common.enrolment import design_of, site_design, strictest_minimum
+from augfedcbt.studies.common.enrolment import (
+    design_of,
+    site_design,
+    site_models,
+    strictest_minimum,
+)
 from augfedcbt.studies.common.least_squares import dependent_columns
 from augfedcbt.studies.common.models import TRAIN, Model, Models
+from augfedcbt.studies.common.weight_sums import SiteWeights, weight_shapes, weighted_models
 
 # With more of its variance between sites than this, a covariate is hard to tell from site.
 _CONFOUNDED = 0.5
@@ -38,13 +44,22 @@ class CovariateSums(Record):
     sizes: Annotated[dict[str, Array], _sums_of("the counts of people and of scanners")]
 
 
+class WeightSums(Record):
+    """See `SiteWeights.sums`."""
+
+    weights: Annotated[
+        dict[str, Array], _sums_of("the sums of products of the weights of robust errors")
+    ]
+
+
 class CheckedModels(Record):
-    """By model, what is known of the people who were admitted."""
+    """By model, what is known of the people who were admitted. Only masks need `weights`."""
 
     gram: dict[str, Array] = Field(default_factory=dict)
     people: dict[str, int] = Field(default_factory=dict)
     strata: dict[str, int] = Field(default_factory=dict)
     levels: dict[str, list[int]] = Field(default_factory=dict)
+    weights: dict[str, Array] = Field(default_factory=dict)
 
 
 def checked_models(server: Server) -> CheckedModels:
@@ -54,6 +69,7 @@ def checked_models(server: Server) -> CheckedModels:
 
 SUMS = Step("covariate_sums", "covariates", Nothing, CovariateSums, abort_on_refusal=True)
 VET = Step("vet", "covariates", CheckedModels, Nothing, abort_on_refusal=True)
+VET_AND_WEIGH = Step("vet", "covariates", CheckedModels, WeightSums, abort_on_refusal=True)
 
 
 def _shapes(designs: dict[str, Design]) -> dict[str, dict[str, tuple[int, ...]]]:
@@ -76,6 +92,8 @@ class CheckModels(Stage):
     # At a site.
 
     def answers(self) -> Answers:
+        if weighted_models(self.models.models):
+            return {SUMS: self._sums, VET_AND_WEIGH: self._vet_and_weigh}
         return {SUMS: self._sums, VET: self._vet}
 
     def _sums(self, site: SiteRun, request: Nothing) -> Fields:
@@ -111,6 +129,11 @@ class CheckModels(Stage):
                 )
         return Nothing()
 
+    def _vet_and_weigh(self, site: SiteRun, pooled: CheckedModels) -> Fields:
+        self._vet(site, pooled)
+        models = weighted_models(site_models(site, self.models))
+        return {"weights": SiteWeights(site.gated, models, pooled.gram, pooled.people, {}).sums()}
+
     # At the server.
 
     def run(self, server: Server) -> None:
@@ -128,7 +151,11 @@ class CheckModels(Stage):
             _require_estimable(server, model, design, state)
             if not model.adjusts:
                 _warn_of_confounding(server, model, design, state, sums.moments[model.name])
-        if server.masking is not Masking.NONE:
+        weighted = weighted_models(self.models.with_quality(enrolled.quality))
+        if server.masking is not Masking.NONE and weighted:
+            shapes = {"weights": weight_shapes(weighted, enrolled.designs)}
+            state.weights = server.total(VET_AND_WEIGH, state, shapes).value.weights
+        elif server.masking is not Masking.NONE:
             server.ask(VET, state)
         server.state.stages[self.name] = state.model_dump()
 

@@ -101,6 +101,7 @@ class Model:
         fitted: False if it only selects people, for an analysis that fits nothing.
         small_sites: Under masks, a site may take part with fewer than its minimum of people.
         by_level: The people of each level of its term are a group too, since their sums are shown.
+        robust: Its term gets robust errors, and not classical ones.
     """
 
     name: str = TRAIN
@@ -115,6 +116,7 @@ class Model:
     fitted: bool = True
     small_sites: bool = False
     by_level: bool = False
+    robust: bool = True
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -125,6 +127,10 @@ class Model:
             *(c.column for c in self.where),
         ]
         return tuple(dict.fromkeys(names))
+
+    def term_columns(self, design: Design) -> list[int]:
+        """The positions of its term in the matrix of its `design`."""
+        return [n for n, owner in enumerate(design.owners) if owner == ":".join(self.term)]
 
     def level_groups(self, design: Design) -> list[str]:
         """With `by_level`, the name of the group of each level that the term has in `design`."""

@@ -21,9 +21,9 @@ from augfedcbt.studies.common.screening import screening_of
 from augfedcbt.studies.common.table_one import TableOne, withheld_columns
 from augfedcbt.studies.contrast.estimates import ModelFit
 from augfedcbt.studies.contrast.own_effects import BySite, OwnEffects
-from augfedcbt.studies.contrast.plan import ContrastSettings, planned_models
+from augfedcbt.studies.contrast.plan import planned_models
 from augfedcbt.studies.contrast.result import Contrast
-from augfedcbt.studies.contrast.stage import FitModels, Fitted, term_columns
+from augfedcbt.studies.contrast.stage import FitModels, Fitted
 from augfedcbt.studies.opening import EVERYONE, opening_stages
 
 
@@ -65,7 +65,6 @@ class Assemble(Stage):
     """Makes the result's `Contrast` of what the stages before it have found."""
 
     models: Models
-    settings: ContrastSettings
     name, title = "assembly", "Assembling the tests"
 
     def answers(self) -> Answers:
@@ -127,7 +126,7 @@ class Assemble(Stage):
             where=list(map(str, model.where)),
             views=[agreement.views[view] for view in model.view_positions(agreement)],
             outcomes=list(model.outcomes),
-            errors=self.settings.errors_of(model.title),
+            errors="robust" if model.robust else "classical",
             people=checked.people[model.name],
             blocks=blocks,
             pooled={
@@ -172,7 +171,7 @@ def _balance(
         return [], 0
     position, others = outcome.argmax(), np.diag(~outcome).astype(float)
     inverse, estimable = pseudo_inverse(others @ gram @ others)
-    coefficients, columns = inverse @ gram[position], term_columns(model, design)
+    coefficients, columns = inverse @ gram[position], model.term_columns(design)
     df = spare - round(estimable.sum())
     variance = (gram[position, position] - coefficients @ gram[position]) / df
     if variance < 1e-12:
@@ -181,14 +180,14 @@ def _balance(
 
 
 def _stages(choices: Choices) -> list[Stage]:
-    settings, models = choices.take(ContrastSettings), planned_models(choices)
+    models = planned_models(choices)
     return [
         *opening_stages(choices, models=models, before_models=[Features(models)]),
-        FitModels(models, settings),
-        OwnEffects(models, settings, masked=choices.take(StudySettings).secure is True),
+        FitModels(models),
+        OwnEffects(models, masked=choices.take(StudySettings).secure is True),
         # After the sites' own effects, so that a site's ledger has its sample with their weights.
         TableOne(models),
-        Assemble(models, settings),
+        Assemble(models),
     ]
 
 

@@ -21,14 +21,13 @@ from augfedcbt.studies.common.least_squares import pseudo_inverse
 from augfedcbt.studies.common.models import TRAIN, Model, Models
 from augfedcbt.studies.common.offers import Offer, givers
 from augfedcbt.studies.common.screening import screening_of
-from augfedcbt.studies.contrast.plan import ContrastSettings
 from augfedcbt.studies.contrast.site_effects import (
     RandomEffects,
     between_sites,
     own_estimates,
     weighted_sums,
 )
-from augfedcbt.studies.contrast.stage import FitModels, Fitted, term_columns
+from augfedcbt.studies.contrast.stage import FitModels, Fitted
 
 
 class EffectOffers(Record):
@@ -92,7 +91,6 @@ class OwnEffects(Stage):
     """
 
     models: Models
-    settings: ContrastSettings
     masked: bool
     name, title = "own_effects", "Comparing the sites"
     sees_cohort = True
@@ -122,7 +120,7 @@ class OwnEffects(Stage):
             else:
                 centred = rules.centred(design_of(sample), sample.strata)
                 estimable = pseudo_inverse(centred.T @ centred)[1] > 1 - 1e-6
-                whole = estimable[term_columns(model, site_design(site, model.name))].all()
+                whole = estimable[model.term_columns(site_design(site, model.name))].all()
                 offer = Offer.FULL if whole else Offer.PARTIAL
             if Kind.SITE_EFFECTS not in site.policy.allow:
                 kept = {Offer.FULL: Offer.KEPT, Offer.PARTIAL: Offer.NOBODY}
@@ -142,9 +140,9 @@ class OwnEffects(Stage):
                     own_estimates,
                     block=block,
                     wanted=request.features[model.key(block)] > 0,
-                    columns=term_columns(model, design),
+                    columns=model.term_columns(design),
                     unit=design.column(":".join(model.term)).spread,
-                    robust=self.settings.errors_of(model.title) == "robust",
+                    robust=model.robust,
                 )
                 found[model.key(block)] = sample.fitted(estimate)
         return found
@@ -190,7 +188,7 @@ class OwnEffects(Stage):
             offers = {site: reply.offers[model.name] for site, reply in replies.items()}
             chosen, design = givers(offers, people), designs[model.name]
             # Without covariates a site's effect is its whole sum, so remainders can be compared.
-            bare = len(term_columns(model, design)) == len(design.owners)
+            bare = len(model.term_columns(design)) == len(design.owners)
             if bare and Offer.TOO_ALIKE in offers.values():
                 continue
             if len(chosen) >= (FEWEST_MASKED_SITES if self.masked else 1) and len(people) > 1:

@@ -74,10 +74,6 @@ class ContrastSettings(SettingsGroup):
                 refuse_unknown(entry, ModelSettings.model_fields, f"model {name}", advice)
         return {name: entry or {} for name, entry in (models or {}).items()}
 
-    def errors_of(self, title: str) -> str:
-        """Those of the model with this name in the plan."""
-        return (self.models[title].errors if title else None) or self.errors
-
 
 def planned_models(choices: Choices) -> Models:
     """The models that a contrast's settings ask for, or an InputError."""
@@ -156,6 +152,7 @@ def _model(choices: Choices, title: str, entry: ModelSettings) -> Model:
         outcomes=outcomes,
         title=title,
         small_sites=bool(title) or not harmonize,
+        robust=(entry.errors or top.errors) == "robust",
     )
 
 

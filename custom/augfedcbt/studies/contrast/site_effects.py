@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augfedcbt.disclosure import rules
 from augfedcbt.disclosure.gate import Sample
 from augfedcbt.studies.common.enrolment import design_of
 from augfedcbt.studies.common.least_squares import batches, pseudo_inverse
-from augfedcbt.studies.contrast.errors import Influence, scale
+from augfedcbt.studies.common.robust_errors import Influence, scale
 
 
 def own_estimates(
@@ -36,8 +35,8 @@ def own_estimates(
             squares = (batch.y - batch.x @ coefficients) ** 2
             df_resid = batch.weights.sum(1) - batch.shares.sum(1) - estimable.sum(1)
             if robust:
-                weights = Influence(batch, inverses, columns).weights.swapaxes(1, 2)
-                variance = rules.with_weight_spread(weights, weights.sum(axis=2)) @ squares
+                weights = Influence(batch, inverses, columns, sample.min_subjects).weights
+                variance = weights.swapaxes(1, 2) @ squares
             else:
                 variance = squares.sum(1, keepdims=True) / df_resid.clip(1)[:, None, None]
             errors = np.sqrt(variance) * scale(inverses, columns)[..., None]

@@ -8,11 +8,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from augfedcbt.disclosure import rules
 from augfedcbt.disclosure.declarations import Kind, Sent, Use
 from augfedcbt.disclosure.gate import Aggregate, Sample
 from augfedcbt.federation.agreement import Agreement
-from augfedcbt.federation.messages import Array, Nothing, Record, Step
+from augfedcbt.federation.messages import Array, Record, Step
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.site.run import Site
 from augfedcbt.federation.stage import Answers, Fields, Stage
@@ -21,31 +20,51 @@ from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.design import Design
 from augfedcbt.studies.common.enrolment import site_design, site_models
 from augfedcbt.studies.common.least_squares import Solution, patterns_of
+from augfedcbt.studies.common.model_check import CheckedModels, checked_models
 from augfedcbt.studies.common.models import Model, Models
 from augfedcbt.studies.common.regression import RegressionSums, Shapes
-from augfedcbt.studies.contrast.errors import Influence, robust_df, scale
+from augfedcbt.studies.common.robust_errors import Influence, robust_df, scale
+from augfedcbt.studies.common.weight_sums import (
+    SiteWeights,
+    standing_out_shapes,
+    views_to_withhold,
+    weighted_models,
+)
 from augfedcbt.studies.contrast.estimates import Estimates
-from augfedcbt.studies.contrast.plan import ContrastSettings
 
 # A residual counts towards the skewness as at most so many deviations, so none stands out in it.
 _CLIPPED_AT = 5.0
+_ROUNDING = 1e-6
+
+
+class ContrastSums(RegressionSums):
+    """See `SiteWeights.standing_out`."""
+
+    standing_out: Annotated[
+        dict[str, Array],
+        Sent(Kind.COVARIATE_SUMS, Use.SUM, "whether robust errors of edges would show someone"),
+    ]
 
 
 class PooledFits(Record):
-    """By `Model.key` of a block: those of its `Solution`."""
+    """By `Model.key` of a block: those of its `Solution`. A deviation of 0 asks for no sums."""
 
     coefficients: dict[str, Array]
     deviations: dict[str, Array]
     inverses: dict[str, Array]
+    checked: CheckedModels
 
 
 class ResidualSums(Record):
     """By `Model.key` of a block. Residuals are in deviations, and `Influence` has the weights.
 
+    For classical errors, the cubes and all that has those weights are zero.
+
     Attributes:
         residuals: (views, 2 + 2 columns, features): the squares and the clipped cubes; for each
             of the term's columns the weighted squares; then the products with its coefficients.
-        weights: (patterns, 2 columns): the first of `df_terms`, and the coefficients' cubes.
+        weights: (patterns, 3 columns): the first of `df_terms`, the coefficients' cubes, and the
+            `excess`.
         weighted_grams: The second of `df_terms`.
     """
 
@@ -69,13 +88,8 @@ class Fitted(Record):
     models: dict[str, dict[str, Estimates]] = Field(default_factory=dict)
 
 
-SUMS = Step("contrast_sums", "contrast", Nothing, RegressionSums, abort_on_refusal=True)
+SUMS = Step("contrast_sums", "contrast", CheckedModels, ContrastSums, abort_on_refusal=True)
 RESIDUALS = Step("contrast_residuals", "contrast", PooledFits, ResidualSums, abort_on_refusal=True)
-
-
-def term_columns(model: Model, design: Design) -> list[int]:
-    """The positions of a model's term in its design matrix."""
-    return [n for n, owner in enumerate(design.owners) if owner == ":".join(model.term)]
 
 
 def _refines_gaps(agreement: Agreement, block: str) -> bool:
@@ -89,12 +103,12 @@ def _refines_gaps(agreement: Agreement, block: str) -> bool:
 
 def _residual_shapes(model: Model, design: Design, shapes: Shapes) -> Shapes:
     """From a model's `sum_shapes`."""
-    columns, width = len(term_columns(model, design)), len(design.owners)
+    columns, width = len(model.term_columns(design)), len(design.owners)
     return {
         "residuals": {
             k: (views, 2 + 2 * columns, n) for k, (views, n) in shapes["squares"].items()
         },
-        "weights": {k: (patterns, 2 * columns) for k, (patterns,) in shapes["strata"].items()},
+        "weights": {k: (patterns, 3 * columns) for k, (patterns,) in shapes["strata"].items()},
         "weighted_grams": {k: (p, columns * width, width) for k, (p,) in shapes["strata"].items()},
     }
 
@@ -112,7 +126,6 @@ class FitModels(Stage):
     """Equals least squares on the pooled data, with a fixed effect for each scanner."""
 
     models: Models
-    settings: ContrastSettings
     name, title = "fits", "Fitting the contrast"
 
     # At a site.
@@ -128,23 +141,31 @@ class FitModels(Stage):
             found.append((model, design, shapes))
         return found
 
-    def _sums(self, site: Site, request: Nothing) -> Fields:
+    def _weights(self, site: Site, checked: CheckedModels) -> SiteWeights:
+        models = weighted_models(site_models(site, self.models))
+        return SiteWeights(site, models, checked.gram, checked.people, checked.weights)
+
+    def _sums(self, site: Site, checked: CheckedModels) -> Fields:
         models, sums = self._site_models(site), defaultdict[str, dict[str, Aggregate]](dict)
         for model, _, _ in models:
             for block in model.blocks(site.agreement) if site.has(model.name) else ():
                 for field, value in regression.block_sums(site.sample(model.name), block).items():
                     sums[field][model.key(block)] = value
         shapes = _merged((shapes for _, _, shapes in models), RegressionSums)
-        return {field: Aggregate.joined(sums[field], shapes[field]) for field in shapes}
+        fields = {field: Aggregate.joined(sums[field], shapes[field]) for field in shapes}
+        return fields | {"standing_out": self._weights(site, checked).standing_out()}
 
     def _residuals(self, site: Site, fits: PooledFits) -> Fields:
         models, sums = self._site_models(site), defaultdict[str, dict[str, Aggregate]](dict)
+        weights = self._weights(site, fits.checked)
         for model, design, _ in models:
             for block in model.blocks(site.agreement) if site.has(model.name) else ():
                 key, blurred = model.key(block), not _refines_gaps(site.agreement, block)
                 fit = fits.coefficients[key], fits.deviations[key], fits.inverses[key]
-                sample, columns = site.sample(model.name), term_columns(model, design)
-                for field, value in residual_sums(sample, block, columns, blurred, *fit).items():
+                sample, columns = site.sample(model.name), model.term_columns(design)
+                errors = model.robust, weights.elsewhere(model.name) if model.robust else None
+                found = residual_sums(sample, block, columns, blurred, *fit, *errors)
+                for field, value in found.items():
                     sums[field][key] = value
         shapes = _merged((_residual_shapes(*model) for model in models), ResidualSums)
         return {field: Aggregate.joined(sums[field], shapes[field]) for field in shapes}
@@ -160,29 +181,59 @@ class FitModels(Stage):
             shapes = regression.sum_shapes(model, agreement, len(design.owners), missing)
             planned.append((model, design, shapes))
         shapes = _merged((shapes for _, _, shapes in planned), RegressionSums)
-        sums = server.total(SUMS, Nothing(), shapes).value
+        checked, weighted = checked_models(server), weighted_models([m for m, _, _ in planned])
+        shapes["standing_out"] = standing_out_shapes(weighted, agreement)
+        sums = server.total(SUMS, checked, shapes).value
         solved = {model.name: regression.solved(server, model, sums) for model, _, _ in planned}
+        showing = views_to_withhold(weighted, sums.standing_out, agreement)
+        for model in (model for model in weighted if showing[model.name].any()):
+            marks = sums.withheld[model.key("edges")]
+            said = model.adjusts and showing[model.adjusts].any()
+            if (marks[showing[model.name]] < 0.5).any() and not said:
+                server.warn(_edges_withheld(model))
+            marks[showing[model.name]] = 1
+            solved[model.name]["edges"].fit.residual_squares[showing[model.name]] = 0
         by_key = {m.key(b): s for m, _, _ in planned for b, s in solved[m.name].items()}
         request = PooledFits(
             coefficients={key: solution.fit.coefficients for key, solution in by_key.items()},
             deviations={key: solution.fit.deviation for key, solution in by_key.items()},
             inverses={key: solution.inverses for key, solution in by_key.items()},
+            checked=checked,
         )
         shapes = _merged((_residual_shapes(*model) for model in planned), ResidualSums)
         residuals, state = server.total(RESIDUALS, request, shapes).value, Fitted()
         for model, design, _ in planned:
-            robust, state.models[model.name] = self.settings.errors_of(model.title) == "robust", {}
-            unit, columns = design.column(":".join(model.term)).spread, term_columns(model, design)
+            state.models[model.name], excess = {}, 0.0
+            unit, columns = design.column(":".join(model.term)).spread, model.term_columns(design)
             for block, solution in solved[model.name].items():
                 key = model.key(block)
                 totals = (getattr(residuals, field)[key] for field in ResidualSums.model_fields)
                 found = block_estimates(
-                    solution, columns, robust, sums.withheld[key] > 0.5, *totals
+                    solution, columns, model.robust, sums.withheld[key] > 0.5, *totals
                 )
                 for name in ("effect", "error", "classical_error"):
                     setattr(found, name, getattr(found, name) / unit)
                 state.models[model.name][block] = found
+                excess = residuals.weights[key][0, -len(columns) :].max()
+            if excess > _ROUNDING and not model.adjusts:
+                server.warn(_errors_widened(model, excess))
         server.state.stages[self.name] = state.model_dump()
+
+
+def _edges_withheld(model: Model) -> str:
+    return model.about(
+        "Edges that are differences of regions were left out, as their robust errors would have "
+        f"shown the regions of someone whose weight in the estimate of {':'.join(model.term)} "
+        "stands out. To test those edges, set errors=classical."
+    )
+
+
+def _errors_widened(model: Model, excess: float) -> str:
+    return model.about(
+        f"One person's weight in the estimate of {':'.join(model.term)} stands out so far that "
+        "robust errors would have shown their residuals. A few people therefore share a weight, "
+        f"which makes the errors about {np.sqrt(1 + excess) - 1:.1%} larger than HC2's."
+    )
 
 
 def residual_sums(
@@ -193,6 +244,8 @@ def residual_sums(
     coefficients: np.ndarray,
     deviations: np.ndarray,
     inverses: np.ndarray,
+    robust: bool = True,
+    elsewhere: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> dict[str, Aggregate]:
     """One block's part of each field of `ResidualSums`.
 
@@ -200,6 +253,8 @@ def residual_sums(
         columns: The term's, in the design matrix.
         blurred: Features with gaps keep their secret weights.
         coefficients, deviations, inverses: As in `PooledFits`.
+        robust: The errors are. Classical ones need no weighted sums.
+        elsewhere: See `SiteWeights.elsewhere`.
     """
     patterns = patterns_of(sample.gaps.get(block, np.zeros(deviations.shape, bool)))
     of_views, of_patterns = [], defaultdict[str, list[list[Aggregate]]](list)
@@ -209,21 +264,21 @@ def residual_sums(
             regression.view_batches(sample, block, view, values, blurred)
         ):
             at = patterns[view, batch.features[:, 0]] if number else [0]
-            influence = Influence(batch, inverses[at], columns)
+            # Where fewer people have a feature, each of them weighs more.
+            more = (scale(inverses[at], columns) / scale(inverses[:1], columns).clip(1e-30)) ** 2
+            others = elsewhere and (more * elsewhere[0], more * elsewhere[1])
+            influence = Influence(batch, inverses[at], columns, sample.min_subjects, others)
             deviation = deviations[view, batch.features][:, None]
             residuals = batch.y - batch.x @ coefficients[view][:, batch.features].swapaxes(0, 1)
             residuals /= np.where(deviation > 0, deviation, np.inf)
             squares = residuals**2
             cubes = squares * residuals
             cubes.clip(-(_CLIPPED_AT**3), _CLIPPED_AT**3, out=cubes)
-            weights = influence.weights.swapaxes(1, 2)
-            readable = np.ones(weights.shape[:2]) if sample.pooled else weights.sum(axis=2)
-            weights = rules.with_weight_spread(weights, readable).swapaxes(1, 2)
             ones = np.ones((*batch.weights.shape, 1))
             parts = [
                 sample.products(ones, squares),
-                sample.products(ones, cubes),
-                sample.products(weights, squares),
+                sample.products(robust * ones, cubes),
+                sample.products(robust * influence.weights, squares),
                 # The gradient is zero in the total, unless secret weights have moved the fit.
                 sample.products(influence.coefficients * bool(number and not blurred), residuals),
             ]
@@ -232,9 +287,10 @@ def residual_sums(
             if number and not blurred:
                 blur = sample.blurring_weights(batch.weights.T > 0).T[..., None]
             within, rows = influence.df_terms(blur)
-            both = np.concatenate([within, blur * influence.coefficients**3], axis=2)
+            terms = [within, blur * influence.coefficients**3, blur * influence.excess]
+            both = robust * np.concatenate(terms, axis=2)
             sums["weights"].append(Aggregate.of(lambda s: s[:, 0], sample.products(ones, both)))
-            sums["weighted_grams"].append(sample.products(rows, batch.x))
+            sums["weighted_grams"].append(sample.products(robust * rows, batch.x))
         of_views.append(regression.by_feature(of_features))
         for field, parts in sums.items():
             of_patterns[field].append(parts)
@@ -271,10 +327,11 @@ def block_estimates(
     df = np.broadcast_to(fit.feature_df, unit.shape)
     skewness = np.zeros(unit.shape)
     if robust:
-        df = of_features(robust_df(solution.inverses, weights[:, :count], weighted_grams))
+        within, coefficient_cubes, excess = np.split(weights, 3, axis=1)
+        df = of_features(robust_df(solution.inverses, within, weighted_grams, excess))
         people = fit.counts.clip(1)
         of_residuals = cubes / people / (squares / people).clip(1e-30) ** 1.5
-        skewness = of_residuals * of_features(weights[:, count:])
+        skewness = of_residuals * of_features(coefficient_cubes)
     effect = fit.coefficients[:, columns].swapaxes(0, 1) + unit * gradient
     return Estimates(
         effect=np.where(usable, effect, 0),

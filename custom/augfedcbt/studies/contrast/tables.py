@@ -10,7 +10,7 @@ from scipy import special
 from augfedcbt.data.labels import labelled
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.studies.common import inference
-from augfedcbt.studies.contrast.errors import skew_adjusted
+from augfedcbt.studies.common.robust_errors import skew_adjusted
 from augfedcbt.studies.contrast.estimates import Estimates, ModelFit, ModelFits
 from augfedcbt.studies.contrast.site_effects import RandomEffects, without_each_site
 

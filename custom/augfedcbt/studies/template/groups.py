@@ -34,7 +34,7 @@ from augfedcbt.studies.common.models import TRAIN, CovariateSettings, Model, Mod
 from augfedcbt.studies.common.table_one import TableOne
 from augfedcbt.studies.contrast.estimates import ModelFit
 from augfedcbt.studies.contrast.plan import ContrastSettings
-from augfedcbt.studies.contrast.stage import FitModels, Fitted, term_columns
+from augfedcbt.studies.contrast.stage import FitModels, Fitted
 from augfedcbt.studies.opening import declared_levels, study_model
 from augfedcbt.studies.template.method import Method
 from augfedcbt.studies.template.result import STRENGTHS, Groups, templates_of
@@ -91,7 +91,7 @@ def group_stages(model: Model, method: Method) -> list[Stage]:
     of_strengths = replace(_OfStrengths(**vars(model)), features=(STRENGTHS,))
     return [
         LevelEffects(model, method),
-        FitModels(Models((of_strengths,)), ContrastSettings()),
+        FitModels(Models((of_strengths,))),
         TableOne(Models((model,))),
     ]
 
@@ -150,7 +150,7 @@ class LevelEffects(Stage):
         cbts_of = partial(training.learner.cbts, training.model)
         cbts = cbts_of(sample.networks)
         # These weights are combinations of the model's columns, whose rules have been applied.
-        columns = request.inverse[:, term_columns(self.model, design)]
+        columns = request.inverse[:, self.model.term_columns(design)]
         weights = rules.centred(design_of(sample), sample.strata) @ columns
         effects = sample.products(weights[None], cbts.reshape(1, len(cbts), -1))
         # Sending a level's count puts its people in the ledger, for later studies to respect.

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from augfedcbt.disclosure import robust_weights
 from augfedcbt.studies.common.least_squares import FeatureBatch
 
 
@@ -23,11 +24,14 @@ class Influence:
     Attributes:
         inverses: Of the pooled X'X of each of the batch's patterns.
         columns: The term's, in the design matrix.
+        min_subjects, elsewhere: For `robust_weights.with_company`. By default nobody gets any.
     """
 
     batch: FeatureBatch
     inverses: np.ndarray
     columns: Sequence[int]
+    min_subjects: int = 1
+    elsewhere: tuple[np.ndarray, np.ndarray] | None = None
 
     @cached_property
     def _through(self) -> np.ndarray:
@@ -48,7 +52,15 @@ class Influence:
     def weights(self) -> np.ndarray:
         """(patterns, people, columns). Someone whom the fit passes through has no residual."""
         left = 1 - self.leverage[..., None]
-        return self.coefficients**2 / np.where(left > 1e-8, left, np.inf)
+        counted = (left > 1e-8) & (self.batch.weights[..., None] > 0)
+        exact = (self.coefficients**2 / np.where(counted, left, np.inf)).swapaxes(1, 2)
+        limits = self.min_subjects, self.elsewhere
+        return robust_weights.with_company(exact, counted.swapaxes(1, 2), *limits).swapaxes(1, 2)
+
+    @property
+    def excess(self) -> np.ndarray:
+        """(patterns, people, columns): what company adds to the expected variance, as a share."""
+        return self.weights * (1 - self.leverage[..., None]) - self.coefficients**2
 
     def df_terms(self, blur: np.ndarray | float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Each person's part of the two sums that `robust_df` takes, as (patterns, people, ...).
@@ -78,15 +90,19 @@ def scale(inverses: np.ndarray, columns: Sequence[int]) -> np.ndarray:
     return np.sqrt(inverses[:, columns, columns].clip(0))
 
 
-def robust_df(inverses: np.ndarray, within: np.ndarray, weighted_grams: np.ndarray) -> np.ndarray:
+def robust_df(
+    inverses: np.ndarray, within: np.ndarray, weighted_grams: np.ndarray, excess: np.ndarray
+) -> np.ndarray:
     """(patterns, columns), from the totals of `Influence.df_terms`.
 
     Args:
-        within: (patterns, columns).
+        within, excess: (patterns, columns). The latter is the total of `Influence.excess`.
         weighted_grams: (patterns, columns times the design's columns, the design's columns).
     """
     products = weighted_grams.reshape(*within.shape, *inverses.shape[1:]) @ inverses[:, None]
-    return 1 / (within + np.einsum("pcij,pcji->pc", products, products)).clip(1e-12)
+    # Satterthwaite would square this. Unsquared, it keeps them near those without company.
+    expected = 1 + excess
+    return expected / (within + np.einsum("pcij,pcji->pc", products, products)).clip(1e-12)
 
 
 def skew_adjusted(t: np.ndarray, skewness: np.ndarray) -> np.ndarray:
