@@ -5,13 +5,17 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
-from builders import hospitals, people, recoded
+from builders import hospitals, people, recoded, with_measures
 from consortium import Consortium
+from hypothesis import given
+from hypothesis import strategies as st
+from pooled import assert_robust, everyone, fitted, region_row, robust
 from scipy.linalg import expm, null_space
 from scipy.optimize import least_squares
 
 from augfedcbt import InputError
-from augfedcbt.disclosure import rules
+from augfedcbt.disclosure import robust_weights, rules
+from augfedcbt.disclosure.gate import Sample
 
 REGIONS = 24
 # No edge folds, so each is the difference of its regions in one order for everyone.
@@ -164,3 +168,134 @@ def test_edges_that_combat_has_rescaled_still_count_as_differences():
     assert kept[0].all() and not kept[1].any()
     before, after = result.harmonization.site_variance[:, 0]
     assert before > 0.1 > 0.02 > after
+
+
+def with_one_far_out(sizes, column, value, n_regions=REGIONS):
+    """The first person of A has this `value`, where the others lie about 2 from 20."""
+    cohorts, random = (
+        hospitals(sizes, **UNFOLDED | {"n_regions": n_regions}),
+        np.random.default_rng(1),
+    )
+    for name, cohort in cohorts.items():
+        values = random.uniform(16.5, 23.5, len(cohort)).round(2)
+        values[0] = value if name == "A" else values[0]
+        measures = (
+            cohort.measures + 0.3 * np.log(np.array(cohort.covariates["age"], float))[:, None, None]
+        )
+        cohorts[name] = with_measures(measures, {**cohort.covariates, column: values}, name)
+    return cohorts
+
+
+def first_eigenvector(weighted, plain):
+    return np.linalg.eigh(products(*weighted) - products(*plain))[1][:, -1]
+
+
+def variances(model):
+    """The squares of a model's robust and of its classical errors, each by block."""
+    blocks = [model.blocks[block] for block in ("measures", "edges")]
+    return [[getattr(b, kind)[0, 0] ** 2 for b in blocks] for kind in ("error", "classical_error")]
+
+
+@pytest.mark.parametrize("secure", ["auto", True])
+def test_the_errors_of_edges_give_the_person_with_the_most_weight(monkeypatch, secure):
+    cohorts = with_one_far_out((100, 100, 100), "dose", 28)
+    settings = CONTRAST | {"term": "dose", "secure": secure, "trust": "all"}
+
+    def study():
+        result = Consortium(cohorts).study(**settings)
+        guess = first_eigenvector(*variances(result.contrast.first))
+        return result, likeness([guess], deviations(cohorts["A"])[:1])[0]
+
+    result, protected = study()
+    assert protected < 0.5 and any("set errors=classical" in text for text in result.warnings)
+    assert result.tables()["contrast/edges"]["withheld"].str.contains("a few people").all()
+    assert_robust(region_row(result), fitted(everyone(cohorts), "dose"), "dose")
+    monkeypatch.setattr(robust_weights, "MOST_REGIONS_TIMES_SHARE", np.inf)
+    assert study()[1] > 0.8
+
+
+def test_without_masks_no_site_sends_those_sums_and_classical_errors_keep_the_edges():
+    cohorts = with_one_far_out((100, 100), "dose", 27)
+
+    def study(**settings):
+        result = (sites := Consortium(cohorts)).study(**CONTRAST | settings, trust="all")
+        replies = sites.replies("contrast_residuals")[0].values()
+        sent = [
+            bool(np.any([r["residuals"][b][:, 2] for r in replies])) for b in ("measures", "edges")
+        ]
+        return sent, result.tables()["contrast/edges"]["se"].count()
+
+    assert study(term="dose") == ([True, False], 0)
+    assert study(term="dose", errors="classical") == ([False, False], 276)
+    assert study() == ([True, True], 276)
+
+
+def test_two_models_weights_differ_in_the_person_whose_further_covariate_is_far_out(monkeypatch):
+    cohorts = with_one_far_out((100, 100, 100), "motion", 34, n_regions=50)
+    for name, cohort in cohorts.items():
+        # Unequal groups make the weights of either model vary too much to show anyone.
+        group = np.resize(["patient", "control", "control", "control"], 100)
+        motion = np.array(cohort.covariates["motion"], float) + 0.6 * (group == "patient")
+        cohorts[name] = recoded(cohort, group=group, motion=motion.round(2))
+
+    def found():
+        models = {"plain": {}, "adjusted": {"covariates": "motion"}}
+        result = Consortium(cohorts).study(**CONTRAST, models=models, trust="all")
+        plain, adjusted = (variances(model)[0] for model in result.contrast.models.values())
+        apart = [(a - b) * (a > 0) for a, b in zip(adjusted, plain, strict=True)]
+        guesses = np.linalg.eigh(products(*apart))[1][:, [0, -1]].T
+        kept = [bool(edges.all()) for _, edges in (plain, adjusted)]
+        return kept, likeness(guesses, deviations(cohorts["A"])[:1])[0]
+
+    kept, protected = found()
+    assert kept == [True, False] and protected < 0.5
+    monkeypatch.setattr(Sample, "has_the_people_of", lambda first, second: first is second)
+    kept, exposed = found()
+    assert kept == [True, True] and exposed > 0.7
+
+
+@pytest.mark.parametrize("sizes", [(100,), (40, 30, 30)], ids=["plain", "masked"])
+def test_the_errors_of_regions_give_that_persons_squared_residuals(monkeypatch, sizes):
+    cohorts = with_one_far_out(sizes, "dose", 33, n_regions=150)
+    fit = fitted(everyone(cohorts), "dose")
+
+    def study():
+        result = Consortium(cohorts).study(
+            **CONTRAST | {"term": "dose"}, features="measures", trust="all"
+        )
+        found = result.contrast.first.blocks["measures"]
+        ratios = (found.error / found.classical_error)[0, 0] ** 2
+        own = deviations(cohorts["A"])[0] - found.effect[0, 0] * 12.7
+        return result, ratios, np.corrcoef(ratios, own**2)[0, 1]
+
+    result, ratios, protected = study()
+    assert protected < 0.55 and any("larger than HC2's" in text for text in result.warnings)
+    assert region_row(result)["effect"] == pytest.approx(fit.params["dose"])
+    assert region_row(result)["df"] == pytest.approx(robust(fit, "dose")["df"], rel=0.2)
+    monkeypatch.setattr(robust_weights, "with_company", lambda weights, *_: weights)
+    _, exact, exposed = study()
+    assert exposed > 0.9 and ratios.mean() > exact.mean()
+
+
+def test_the_sums_by_which_sites_agree_are_the_same_however_far_out_someone_is():
+    def variation(value):
+        sites = Consortium(with_one_far_out((40, 30, 30), "dose", value))
+        sites.study(**CONTRAST | {"term": "dose"}, trust="all")
+        request = next(asked for asked, _ in sites.heard if asked["step"] == "contrast_sums")
+        return request["content"]["weights"]["train"][:, 1]
+
+    # The person's own weight is about 0.25 in the one study, and 0.65 in the other.
+    assert variation(30) == pytest.approx(variation(36), abs=0.015)
+
+
+@given(st.lists(st.floats(0.01, 100), min_size=10, max_size=30))
+def test_with_company_nobody_stands_out_and_the_weights_are_no_less(weights):
+    weights = np.array(weights)
+    shared = robust_weights.with_company(weights, np.ones(len(weights), bool), 5)
+    assert shared.sum() >= weights.sum() * (1 - 1e-9)
+    changed = ~np.isclose(shared, weights, rtol=1e-12, atol=0)
+    apart = (weights - weights.mean()) ** 2
+    if changed.any():
+        assert apart.max() > apart.sum() / 2 and np.sum(shared == shared[apart.argmax()]) >= 5
+    else:
+        assert apart.max() <= apart.sum() / 2 + 1e-4

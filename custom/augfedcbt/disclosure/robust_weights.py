@@ -14,8 +14,19 @@ from augfedcbt.disclosure import rules
 MOST_REGIONS_TIMES_SHARE = 4.0
 # The weights add up to about 1. Sums that measure their variation count nobody for more than this,
 # so that they do not give the covariates of someone far out.
-COUNTED_AT_MOST = 0.1
+_COUNTED_AT_MOST = 0.1
 _ROUNDING = 1e-9
+
+
+def capped(weights: np.ndarray, shares: np.ndarray, people_in_total: int) -> np.ndarray:
+    """A site's (people, columns) `weights`, for the sums that measure their variation.
+
+    Args:
+        shares: The weights before leverage raised them. They add up to 1 over all sites, so what is
+            cut off is spread over the site's people, or the total would give it.
+    """
+    most = max(_COUNTED_AT_MOST, 4 / people_in_total)
+    return weights.clip(max=most) + (shares - most).clip(0).mean(axis=0)
 
 
 def shown_by_edges(

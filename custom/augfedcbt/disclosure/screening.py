@@ -50,6 +50,20 @@ def exposed_by_difference(
     return few & (at_risk > 0.5) & ((counts > 0.5) | (absent > 0)) & (min_subjects > 2)
 
 
+def levels_at_least(members: np.ndarray, present: np.ndarray, min_subjects: int) -> np.ndarray:
+    """(levels, features): lower bounds, up to the minimum, on how many of a level have a feature.
+
+    Exact counts would tell the levels of someone who lacks a feature, or has just one of two.
+
+    Args:
+        members, present: (people, levels) and (people, features).
+    """
+    lacking = len(present) - present.sum(axis=0)
+    enough = (lacking >= min_subjects) & (members.T @ present >= min_subjects)
+    bounds = (members.sum(axis=0)[:, None] - lacking).clip(0, min_subjects)
+    return np.where(enough, min_subjects, bounds)
+
+
 @dataclass(frozen=True)
 class Screen:
     """Some scans of a cohort, under the rules for sparse values and for folded edges.

@@ -181,9 +181,11 @@ def _quality(effect: Effect, contrast: Contrast) -> str:
 
 
 def _agreement(effect: Effect) -> str:
-    compared = [t for t in effect.tests.values() if "random_p" in t and t["random_p"].count()]
+    compared = [t for t in effect.tests.values() if "i_squared" in t and t["i_squared"].count()]
     if not compared and effect.result.copy_of_site:
         return "Their agreement is in the coordinator's report."
+    if not compared and any("i_squared" in tests for tests in effect.tests.values()):
+        return "No site could safely give its own effects, so their agreement is unknown."
     if not compared:
         return "Too few sites could fit the model by themselves, so their agreement is unknown."
     tests = next((tests for tests in compared if _found(tests).any()), compared[0])

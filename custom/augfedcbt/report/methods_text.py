@@ -176,7 +176,13 @@ def _contrast(result: Result) -> list[str]:
             f"We repeated each fit with {logarithm}{_column(result, contrast.quality)}, a measure "
             "of scan quality, as a further covariate."
         )
-    if any(len(m.site_estimates) > 1 or m.pooled for m in contrast.models.values()):
+    masked = [block for model in contrast.models.values() for block in model.pooled.values()]
+    if masked and not any(block[1].any() for block in masked):
+        sentences.append(
+            "We measured the heterogeneity of the sites' own estimates by I² (Higgins and "
+            "Thompson, 2002)."
+        )
+    elif masked or any(len(m.site_estimates) > 1 for m in contrast.models.values()):
         sentences.append(
             "The own estimates of the sites that could release them were also pooled with random "
             "effects (DerSimonian and Laird, 1986; intervals by Hartung and Knapp, 2001), with I² "

@@ -14,16 +14,18 @@ from augfedcbt.disclosure.screening import (
     FOLDED_EDGES,
     SOLVABLE_EDGES,
     exposed_features,
+    levels_at_least,
 )
 from augfedcbt.disclosure.stand_ins import QUIET_EDGES, TemplateScreen
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.run import Group, SiteData, SiteRun
 from augfedcbt.federation.stage import Answers, Stage
 from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.design import Design
 from augfedcbt.studies.common.enrolment import site_design, site_models, strictest_minimum
+from augfedcbt.studies.common.least_squares import batches, pseudo_inverse
 from augfedcbt.studies.common.model_check import checked_models
 from augfedcbt.studies.common.models import TRAIN, Model, Models
 
@@ -70,7 +72,8 @@ class Screening(Record):
 
     Attributes:
         missing: How many people lack each feature. A block without gaps is left out.
-        sparse_somewhere: 1 if the sums of some site alone would show a few people.
+        sparse_somewhere: 1 if the sums of some site alone would show a few people, or could
+            not hide those of another.
     """
 
     missing: dict[str, Array] = Field(default_factory=dict)
@@ -180,9 +183,8 @@ class ScreenValues(Stage):
                 for rule, counts in site.exceptions(model.name, block).items():
                     # Whole counts would be so many more equations in the people's values.
                     reply["counts"][model.key(rule)] += np.minimum(counts, minimum)
-                    if key in shapes["sparse"] and rule != DIFFERENCES:
-                        sparse = rules.too_few(counts, minimum) & (counts < present)
-                        reply["sparse"][key] = np.maximum(reply["sparse"][key], sparse)
+            if key in shapes["sparse"]:
+                reply["sparse"][key] += _unfit_alone(site, model.name, block, present)
             if (by_level := model.key(f"{block} by level")) in shapes["counts"]:
                 counts = site.exceptions_by_level(model.name, block)
                 reply["counts"][by_level] += np.minimum(counts, minimum)
@@ -199,10 +201,7 @@ class ScreenValues(Stage):
                 assert group.members is not None
                 members = group.members[group.rows].astype(float)
                 present = site.screen(model.name).present(block)[:, request.gaps[key] > 0]
-                lacking = len(present) - present.sum(axis=0)
-                # Exact counts would tell the levels of one person who lacks the feature.
-                at_least = (members.sum(axis=0)[:, None] - lacking).clip(0)
-                counts[key] = np.where(lacking < minimum, at_least, members.T @ present)
+                counts[key] = levels_at_least(members, present, minimum)
         return Presence(counts=counts)
 
     def _apply(self, site: SiteRun, request: Screened) -> Nothing:
@@ -235,8 +234,8 @@ class ScreenValues(Stage):
                 exposed[key] = totals.counts[key] < limits[1] - 0.5
         gaps = {key: (counts > 0).astype(np.float32) for key, counts in missing.items()}
         if masked and gaps:
-            for key, thin in self._thin(server, models, Gaps(gaps=gaps), missing).items():
-                exposed[key][gaps[key] > 0] |= thin
+            for key, thin in self._thin(server, models, missing).items():
+                exposed[key] |= thin
         if masked or gaps:
             exposed = {key: marks.astype(np.float32) for key, marks in exposed.items()}
             server.ask(apply, Screened(exposed=exposed, gaps=gaps))
@@ -245,25 +244,64 @@ class ScreenValues(Stage):
         server.state.stages[self.name] = state.model_dump()
 
     def _thin(
-        self, server: Server, models: list[Model], gaps: Gaps, missing: dict[str, np.ndarray]
+        self, server: Server, models: list[Model], missing: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         """Of the features with gaps, those whose people break the rules for a model's people."""
         checked, minimum = checked_models(server), strictest_minimum(server)
         owners = {m.key(b): m.name for m, b in _blocks(models, server.agreement)}
-        shapes = {
-            key: (len(checked.levels[owners[key]]), int(marks.sum()))
-            for key, marks in gaps.gaps.items()
-        }
-        thin = {}
-        for key, counts in server.total(
-            self._steps[1], gaps, {"counts": shapes}
-        ).value.counts.items():
+        thin, asked, shapes = {}, {}, {}
+        for key, lacking in missing.items():
             name = owners[key]
-            present = checked.people[name] - missing[key][missing[key] > 0]
-            needed = np.minimum(checked.levels[name], minimum)[:, None]
-            thin[key] = (counts < needed - 0.5).any(axis=0)
-            thin[key] |= present < rules.PEOPLE_FOR_A_COLUMN * len(checked.gram[name])
+            fewest = max(rules.PEOPLE_FOR_A_COLUMN * len(checked.gram[name]), minimum)
+            thin[key] = (lacking > 0) & (checked.people[name] - lacking < fewest)
+            # The counts of a feature that so few have would be those people's levels.
+            asked[key] = (lacking > 0) & ~thin[key]
+            shapes[key] = len(checked.levels[name]), int(asked[key].sum())
+        request = Gaps(gaps={key: marks.astype(np.float32) for key, marks in asked.items()})
+        totals = server.total(self._steps[1], request, {"counts": shapes}).value
+        for key, counts in totals.counts.items():
+            needed = np.minimum(checked.levels[owners[key]], minimum)[:, None]
+            thin[key][asked[key]] = (counts < needed - 0.5).any(axis=0)
         return thin
+
+
+def _unfit_alone(site: SiteRun, name: str, block: str, present: np.ndarray | int) -> np.ndarray:
+    """The (views, features) on which no site may give its own effect, because of this site.
+
+    Args:
+        present: How many of its people have each.
+    """
+    group, minimum = site.data.groups[name], site.policy.min_subjects
+    counts = dict(site.exceptions(name, block))
+    unfit = np.zeros(counts[block].shape, bool) | (counts.pop(DIFFERENCES, 0) > 0) & (minimum > 2)
+    for exceptions in counts.values():
+        unfit |= rules.too_few(exceptions, minimum) & (exceptions < present)
+    # Any other site stays in the remainder, beside one that can hide it in every feature left.
+    if len(group.safe_alone(group.rows, minimum)) == len(group.rows):
+        unfit |= counts[block] == 0
+        if (doubtful := ~unfit & (present < len(group.rows))).any():
+            having = site.screen(name).present(block)[:, doubtful]
+            unfit[doubtful] = _thin_alone(group, having, minimum)
+    return unfit
+
+
+def _thin_alone(group: Group, having: np.ndarray, minimum: int) -> np.ndarray:
+    """Of (people, features), those whose people could not fit what the site's people can."""
+    assert group.design is not None and group.members is not None and group.strata is not None
+    design, members = group.design[group.rows], group.members[group.rows].astype(float)
+    thin = (members.T @ having < np.minimum(members.sum(axis=0), minimum)[:, None]).any(axis=0)
+    values, ranks = np.where(having, 0.0, np.nan), []
+    for batch in batches(design, group.strata[group.rows], values, np.ones(len(thin), bool)):
+        inverses, estimable = pseudo_inverse(batch.x.swapaxes(1, 2) @ batch.x)
+        ranks.append(estimable.sum(axis=1).round())
+        if len(ranks) > 1:
+            features, people = batch.features[:, 0], batch.weights.sum(axis=1).clip(1)
+            leverage = 1 / people[:, None] + (batch.x @ inverses * batch.x).sum(axis=2)
+            thin[features] |= rules.too_influential(leverage, minimum).any(axis=1)
+            thin[features] |= (ranks[-1] < ranks[0]) | (
+                ranks[0] > people // rules.PEOPLE_FOR_A_COLUMN
+            )
+    return thin
 
 
 def _blocks(models: list[Model], agreement: Agreement) -> Iterator[tuple[Model, str]]:

@@ -63,32 +63,31 @@ class SiteWeights:
 
     @cached_property
     def _rows(self) -> dict[str, np.ndarray]:
-        """By model, a row for each of its people: for each model, a 1 and then their weights.
+        """By model, (2, people, columns): for each model, a 1 and the weights; true, then capped.
 
         Only models of the same people can be set against one another, so the others have zeros.
         """
         samples = {name: self.site.sample(name) for name in filter(self.site.has, self.shapes)}
-        rows = {name: np.zeros((len(s), len(self._owners))) for name, s in samples.items()}
+        rows = {name: np.zeros((2, len(s), len(self._owners))) for name, s in samples.items()}
         for model in (model for model in self.models if model.name in samples):
             name, sample = model.name, samples[model.name]
             nothing = np.empty((len(sample), 0)), np.empty(0, bool)
             batch = next(batches(design_of(sample), sample.strata, *nothing))
             columns = model.term_columns(site_design(self.site, name))
-            weights = Influence(batch, pseudo_inverse(self.grams[name][None])[0], columns).weights
+            influence = Influence(batch, pseudo_inverse(self.grams[name][None])[0], columns)
+            weights, shares = influence.weights[0], influence.coefficients[0] ** 2
+            both = np.array([weights, robust_weights.capped(weights, shares, self.people[name])])
             for other in samples:
                 alike = not sample.pooled or self.people[other] == self.people[name]
                 if alike and sample.has_the_people_of(samples[other]):
-                    rows[other][:, self._owners == name] = np.insert(weights[0], 0, 1, axis=1)
+                    rows[other][..., self._owners == name] = np.insert(both, 0, 1, axis=2)
         return rows
-
-    def _capped(self, rows: np.ndarray) -> np.ndarray:
-        return np.where(self._plain, rows, rows.clip(max=robust_weights.COUNTED_AT_MOST))
 
     def sums(self) -> Aggregate:
         """By model, its rows of the matrix of products of all weights."""
         parts = {}
         for name, rows in self._rows.items():
-            capped = self._capped(rows)[None]
+            capped = rows[1:]
             products = self.site.sample(name).products(capped[..., self._owners == name], capped)
             parts[name] = Aggregate.of(lambda sums: sums[0], products)
         return Aggregate.joined(parts, self.shapes)
@@ -99,7 +98,7 @@ class SiteWeights:
         if self.pooled:
             return np.vstack([self.pooled[name] for name in self.shapes])
         gram = np.zeros((len(self._owners),) * 2)
-        for name, rows in self._rows.items():
+        for name, (rows, _) in self._rows.items():
             gram[self._owners == name] = rows[:, self._owners == name].T @ rows
         return gram
 
@@ -108,7 +107,7 @@ class SiteWeights:
         if not self.pooled:
             return None
         own = self._owners == name
-        gram, here = self._gram[np.ix_(own, own)], self._capped(self._rows[name])[:, own][:, 1:]
+        gram, here = self._gram[np.ix_(own, own)], self._rows[name][1][:, own][:, 1:]
         mean = gram[0, 1:] / gram[0, 0]
         variation = np.diag(gram)[1:] - mean * gram[0, 1:]
         return mean, (variation - ((here - mean) ** 2).sum(axis=0)).clip(0)
@@ -119,7 +118,7 @@ class SiteWeights:
         for number, model in enumerate(self.models):
             if "edges" not in model.features or model.name not in self._rows:
                 continue
-            sample, rows = self.site.sample(model.name), self._rows[model.name]
+            sample, rows = self.site.sample(model.name), self._rows[model.name][0]
             views = sample.exposed.get(DIFFERENCES, np.zeros((1, 1), bool))[:, 0]
             shown = np.zeros((len(sample), len(self.models)))
             for earlier in range(number + 1) if views.any() else ():

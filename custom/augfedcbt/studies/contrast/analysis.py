@@ -20,7 +20,7 @@ from augfedcbt.studies.common.models import Model, Models
 from augfedcbt.studies.common.screening import screening_of
 from augfedcbt.studies.common.table_one import TableOne, withheld_columns
 from augfedcbt.studies.contrast.estimates import ModelFit
-from augfedcbt.studies.contrast.own_effects import BySite, OwnEffects
+from augfedcbt.studies.contrast.own_effects import FEWEST_FOR_RANDOM_EFFECTS, BySite, OwnEffects
 from augfedcbt.studies.contrast.plan import planned_models
 from augfedcbt.studies.contrast.result import Contrast
 from augfedcbt.studies.contrast.stage import FitModels, Fitted
@@ -101,6 +101,7 @@ class Assemble(Stage):
                     "of size among those who have the edge."
                 )
         if server.masking is Masking.ALL:
+            pooled = (p for model in contrast.models.values() for p in model.pooled.values())
             result.notes.append(
                 "Everything was masked, so there are no forest plots and no site's own effects."
             )
@@ -109,6 +110,16 @@ class Assemble(Stage):
                     " A model has no heterogeneity unless three sites can each fit it safely alone "
                     "and let their effects be used."
                 )
+            elif any(p[-1].any() and not p[1].any() for p in pooled):
+                result.notes[-1] += (
+                    f" Random effects need {FEWEST_FOR_RANDOM_EFFECTS} sites, as fewer could "
+                    "be solved for from the sums."
+                )
+        if result.edges == "morphological" and any("edges" in m.features for m in tested):
+            result.notes.append(
+                "The sites were not compared on edges, as a site's own figures for differences of "
+                "regions would show its people."
+            )
         add_remarks(contrast, result, asked=bool(self.models.quality))
 
     def _model_fit(self, server: Server, model: Model) -> ModelFit:

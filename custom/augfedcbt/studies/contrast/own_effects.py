@@ -24,10 +24,14 @@ from augfedcbt.studies.common.screening import screening_of
 from augfedcbt.studies.contrast.site_effects import (
     RandomEffects,
     between_sites,
+    heterogeneity,
     own_estimates,
     weighted_sums,
 )
 from augfedcbt.studies.contrast.stage import FitModels, Fitted
+
+# The sums for a random-effects estimate could be solved for the effects of fewer sites than this.
+FEWEST_FOR_RANDOM_EFFECTS = 5
 
 
 class EffectOffers(Record):
@@ -44,12 +48,14 @@ class Wanted(Record):
         features: 1 for each of (views, features) that the sites are to estimate.
         units, between: For masked sums: what effects are divided by, so that fixed point holds
             them, and in those units the variance between sites.
+        terms: How many of the `weighted_sums` they are to send.
     """
 
     givers: dict[str, list[str]]
     features: dict[str, Array]
     units: dict[str, Array] = Field(default_factory=dict)
     between: dict[str, Array] = Field(default_factory=dict)
+    terms: int = 5
 
 
 class Effects(Record):
@@ -87,7 +93,7 @@ SUMS = Step("effect_sums", "contrast", Wanted, EffectSums, abort_on_refusal=True
 class OwnEffects(Stage):
     """A site takes part only where its model is safe alone and its policy allows.
 
-    That holds for the masked sums too, since three sites' could be solved for their effects.
+    That holds for the masked sums too, which say much of each site's effects when sites are few.
     """
 
     models: Models
@@ -155,15 +161,14 @@ class OwnEffects(Stage):
     def _sums(self, site: SiteRun, request: Wanted) -> Fields:
         sums = {}
         for key, estimates in self._estimates(site.gated, request).items():
-            terms = partial(_in_units, request.units[key], request.between.get(key, 0.0))
-            sums[key] = Aggregate.of(terms, estimates)
+            sums[key] = Aggregate.of(partial(_terms, request, key), estimates)
         return {"sums": Aggregate.joined(sums, _sum_shapes(request))}
 
     # At the server.
 
     def run(self, server: Server) -> None:
         fitted, state = server.recall(FitModels.name, Fitted), BySite()
-        request = self._wanted(server, fitted)
+        request, fewest = self._wanted(server, fitted)
         blocks = {
             model.key(block): estimates
             for model in self._tested
@@ -172,7 +177,7 @@ class OwnEffects(Stage):
         }
         if blocks and self.masked:
             request.units = {key: np.where(e.error > 0, e.error, 1) for key, e in blocks.items()}
-            state.pooled = _pooled_under_masks(server, request)
+            state.pooled = _pooled_under_masks(server, request, fewest)
         elif blocks:
             for site, reply in server.ask(EFFECTS, request).items():
                 for key, values in (reply.effects or {}).items():
@@ -180,10 +185,12 @@ class OwnEffects(Stage):
                         state.sites.setdefault(key, {})[site] = values
         server.state.stages[self.name] = state.model_dump()
 
-    def _wanted(self, server: Server, fitted: Fitted) -> Wanted:
+    def _wanted(self, server: Server, fitted: Fitted) -> tuple[Wanted, int]:
+        """What to ask for, and the fewest sites that will give all of some model's effects."""
         replies, request = server.ask(OFFERS, Nothing()), Wanted(givers={}, features={})
         people = {name: site.count(TRAIN) for name, site in server.state.sites.items()}
         sparse, designs = screening_of(server).sparse_somewhere, enrolment_of(server).designs
+        fewest = len(people)
         for model in self._tested:
             offers = {site: reply.offers[model.name] for site, reply in replies.items()}
             chosen, design = givers(offers, people), designs[model.name]
@@ -191,34 +198,42 @@ class OwnEffects(Stage):
             bare = len(model.term_columns(design)) == len(design.owners)
             if bare and Offer.TOO_ALIKE in offers.values():
                 continue
-            if len(chosen) >= (FEWEST_MASKED_SITES if self.masked else 1) and len(people) > 1:
-                request.givers[model.name] = chosen
+            full = sum(offers[site] == Offer.FULL for site in chosen)
+            if (full >= FEWEST_MASKED_SITES if self.masked else chosen) and len(people) > 1:
+                request.givers[model.name], fewest = chosen, min(fewest, full)
                 for block, estimates in fitted.models[model.name].items():
                     # Where one site withholds a feature, the total less the others would give it.
                     common = sparse.get(key := model.key(block), 0) < 0.5
                     wanted = common & (estimates.error > 0).any(axis=0)
                     request.features[key] = np.asarray(wanted, np.float32)
-        return request
+        return request, fewest
 
 
-def _in_units(units: np.ndarray, between: np.ndarray | float, estimates: np.ndarray) -> np.ndarray:
-    return weighted_sums(estimates / units, between)
+def _terms(request: Wanted, key: str, estimates: np.ndarray) -> np.ndarray:
+    sums = weighted_sums(estimates / request.units[key], request.between.get(key, 0.0))
+    return sums[: request.terms]
 
 
 def _sum_shapes(request: Wanted) -> dict[str, tuple[int, ...]]:
-    return {key: (5, *units.shape) for key, units in request.units.items()}
+    return {key: (request.terms, *units.shape) for key, units in request.units.items()}
 
 
-def _pooled_under_masks(server: Server, request: Wanted) -> dict[str, np.ndarray]:
+def _pooled_under_masks(server: Server, request: Wanted, sites: int) -> dict[str, np.ndarray]:
     def total() -> dict[str, np.ndarray]:
         shapes = {"sums": _sum_shapes(request)}
         return server.total(SUMS, request, shapes, every_site=True).value.sums or {}
 
-    first = {key: between_sites(sums) for key, sums in total().items()}
-    request.between = {key: between for key, (between, _) in first.items()}
     pooled = {}
+    if sites < FEWEST_FOR_RANDOM_EFFECTS:
+        request.terms = 4
+        for key, sums in total().items():
+            none = np.zeros((3, *sums.shape[1:]))
+            pooled[key] = np.array([*none, heterogeneity(sums), sums[0].round()])
+        return pooled
+    first = total()
+    request.between, request.terms = {key: between_sites(sums) for key, sums in first.items()}, 4
     for key, sums in total().items():
-        found = np.array(RandomEffects.from_sums(sums, first[key][1]))
+        found = np.array(RandomEffects.from_sums(sums, heterogeneity(first[key])))
         found[:3] *= request.units[key]
         pooled[key] = found
     return pooled

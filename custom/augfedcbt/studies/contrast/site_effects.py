@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augfedcbt.disclosure.gate import Sample
+from augfedcbt.disclosure.screening import DIFFERENCES
 from augfedcbt.studies.common.enrolment import design_of
 from augfedcbt.studies.common.least_squares import batches, pseudo_inverse
 from augfedcbt.studies.common.robust_errors import Influence, scale
@@ -21,11 +22,16 @@ def own_estimates(
 ) -> np.ndarray:
     """One site's effects and their errors, (2, columns, views, features); 0 where it has none.
 
+    Edges that are differences of regions get none. Less those of their two regions, their errors
+    would give the person with the most weight, and their effects a person who lacks a region.
+
     Args:
         wanted: (views, features). The others get no estimate.
         columns, unit: The term's in the design matrix, and what 1 there is in its own units.
     """
     estimates = np.zeros((2, len(columns), *wanted.shape))
+    if block == "edges":
+        wanted = wanted & ~sample.exposed[DIFFERENCES]
     for view, everything in enumerate(sample.values(block) if wanted.any() else ()):
         values = everything.take(positions := np.flatnonzero(wanted[view]), axis=1)
         for batch in batches(design_of(sample), sample.strata, values, np.isnan(values).any(0)):
@@ -60,13 +66,20 @@ def weighted_sums(estimates: np.ndarray, between: np.ndarray | float = 0.0) -> n
     return np.array([errors > 0, weights, weights * effects, weights * effects**2, weights**2])
 
 
-def between_sites(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """DerSimonian and Laird's variance between sites, and I squared, from `weighted_sums`."""
+def heterogeneity(sums: np.ndarray) -> np.ndarray:
+    """I squared, from the total of the first four `weighted_sums`."""
+    count, weight, first, second = sums[:4]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        q, df = second - first**2 / weight, count.round() - 1
+        return np.where(df > 0, 1 - df / q, 0).clip(0, 1)
+
+
+def between_sites(sums: np.ndarray) -> np.ndarray:
+    """DerSimonian and Laird's variance between sites, from the total of `weighted_sums`."""
     count, weight, first, second, squared = sums
     with np.errstate(divide="ignore", invalid="ignore"):
         q, df = second - first**2 / weight, count.round() - 1
-        between = (q - df) / (weight - squared / weight)
-        return np.where(df > 0, between, 0).clip(0), np.where(df > 0, 1 - df / q, 0).clip(0, 1)
+        return np.where(df > 0, (q - df) / (weight - squared / weight), 0).clip(0)
 
 
 class RandomEffects(NamedTuple):
@@ -75,6 +88,7 @@ class RandomEffects(NamedTuple):
     Attributes:
         error: DerSimonian and Laird's standard error.
         adjusted_error: Hartung and Knapp's, which has `sites` - 1 degrees of freedom.
+        i_squared, sites: Masked sums of a few sites give only these.
     """
 
     effect: np.ndarray
@@ -95,7 +109,8 @@ class RandomEffects(NamedTuple):
     @classmethod
     def of(cls, estimates: Sequence[np.ndarray]) -> "RandomEffects":
         """From each site's (2, ...) effects and errors."""
-        between, i_squared = between_sites(np.sum([weighted_sums(e) for e in estimates], axis=0))
+        sums = np.sum([weighted_sums(e) for e in estimates], axis=0)
+        between, i_squared = between_sites(sums), heterogeneity(sums)
         return cls.from_sums(np.sum([weighted_sums(e, between) for e in estimates], 0), i_squared)
 
 

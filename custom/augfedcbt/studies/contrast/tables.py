@@ -243,6 +243,7 @@ def _across_sites(model: ModelFit, block: str) -> dict[str, np.ndarray]:
     else:
         return {}
     effect, error, adjusted, i_squared, count = np.where(pooled.sites > 1, pooled, np.nan)
+    effect, error, adjusted = np.where(error > 0, [effect, error, adjusted], np.nan)
     margin = _margin(adjusted, count - 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         p = _two_sided(effect / adjusted, count - 1)
