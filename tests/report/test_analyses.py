@@ -90,7 +90,7 @@ def test_a_masked_contrast_has_no_forest_plot_and_says_so(cohorts):
     assert report.facts["Sites"].startswith("3 were compared through masked sums")
     assert "rises with age" in words(report.figures["effects"])
     assert "Bonawitz" in methods_paragraph(result)
-    assert "random effects" in methods_paragraph(result)
+    assert "heterogeneity of the sites' own estimates by I²" in methods_paragraph(result)
 
 
 def test_a_brain_wide_effect_and_scan_quality_are_on_the_first_screen():

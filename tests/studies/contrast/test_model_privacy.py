@@ -357,7 +357,9 @@ def test_and_the_same_subtraction_in_table_one_gives_that_patients_age(monkeypat
 
 
 def test_no_site_gives_its_effect_on_an_edge_that_another_site_must_withhold():
-    cohorts = {name: replace(c, measures=None) for name, c in hospitals().items()}
+    cohorts = {
+        n: replace(c, measures=None, networks=c.networks**0.5) for n, c in hospitals().items()
+    }
     lone = cohorts["A"].networks[..., 0]
     lone[:, 0, 1] = lone[:, 1, 0] = lone[7, 0, 1] * (np.arange(60) == 7)
     result = Consortium(cohorts).study(**MODEL, trust="all")

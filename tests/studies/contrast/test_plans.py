@@ -257,7 +257,7 @@ def with_unlike_sites():
 
 @pytest.mark.parametrize("secure", [False, "auto", True])
 def test_the_sites_effects_are_pooled_as_statsmodels_does(secure):
-    cohorts = with_unlike_sites()
+    cohorts = with_unlike_sites() | {"E": builders.people(40, 4, apart=300)}
     sites = pd.DataFrame(robust(fitted(everyone({n: c})), PATIENT) for n, c in cohorts.items())
     expected = combine_effects(
         sites["effect"].to_numpy(), sites["se"].to_numpy() ** 2, method_re="dl", use_t=True
