@@ -13,6 +13,7 @@ from scipy import stats
 
 from augfedcbt.data.features import features
 from augfedcbt.disclosure import rules
+from augfedcbt.disclosure.declarations import MIN_SUBJECTS
 from augfedcbt.disclosure.gate import Sample
 from augfedcbt.disclosure.screening import Screen
 from augfedcbt.studies.common.least_squares import Solution
@@ -29,7 +30,7 @@ def errs(values, covariates, strata, cases):
         "all",
         screen,
         (),
-        1,
+        MIN_SUBJECTS,
         True,
         len(values),
         lambda _: {"columns": nothing > 0},
@@ -101,6 +102,13 @@ def abide_nulls(folder, random):
     }
 
 
+def far_out(random):
+    """A numeric term, in which one person is far enough out to get company in their weight."""
+    term, values = random.normal(size=100), random.normal(size=(100, 190))
+    term[0], values[0] = 7, 2 * values[0]
+    yield "edges", (values, np.empty((100, 0)), np.arange(100) % 2, term)
+
+
 def skewed(random):
     values, strata = random.lognormal(0, 0.8, (100, 190)), np.arange(100) % 2
     yield "edges", (values, np.empty((100, 0)), strata, random.permutation(100) < 14)
@@ -112,7 +120,9 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=400)
     arguments, random = parser.parse_args(), np.random.default_rng(0)
     nulls = {"14 against 86, log-normal": lambda: skewed(random)}
-    for name, draw in (nulls | abide_nulls(arguments.abide, random)).items():
+    nulls |= abide_nulls(arguments.abide, random)
+    nulls["one of 100 far out, with twice the deviation"] = lambda: far_out(random)
+    for name, draw in nulls.items():
         counts = {}
         for _ in range(arguments.draws):
             for block, study in draw():
