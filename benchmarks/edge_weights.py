@@ -89,10 +89,8 @@ def withheld(sites):
             model = {"term": term, "covariates": ",".join(COLUMNS), "errors": errors}
             result = augfedcbt.run(cohorts, analysis="contrast", **model)
             share = result.contrast.first.blocks["edges"].withheld.mean()
-            print(
-                f"{len(result.regions)} regions, {len(cohorts)} sites, {term}, {errors}: {share:.1%}",
-                flush=True,
-            )
+            study = f"{len(result.regions)} regions, {len(cohorts)} sites, {term}, {errors}"
+            print(f"{study}: {share:.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from scipy.optimize import least_squares
 from augfedcbt import InputError
 from augfedcbt.disclosure import robust_weights, rules
 from augfedcbt.disclosure.gate import Sample
+from augfedcbt.report.run import run_report
 
 REGIONS = 24
 # No edge folds, so each is the difference of its regions in one order for everyone.
@@ -145,12 +146,33 @@ def without_measures(cohorts):
 
 @pytest.mark.parametrize(("sizes", "where"), [((20, 60), "at each site"), ((14, 14, 14), "in all")])
 def test_too_few_people_lose_all_such_edges_and_are_told_why(sizes, where):
-    cohorts = without_measures(hospitals(sizes, **UNFOLDED))
-    result = Consortium(cohorts).study(**CONTRAST)
+    result = Consortium(cohorts := hospitals(sizes, **UNFOLDED)).study(**CONTRAST)
     assert result.tables()["contrast/edges"]["effect"].isna().all()
     assert any(f"need 48 people {where}" in warning for warning in result.warnings)
-    with pytest.raises(InputError, match=r"cannot be harmonised.*import the regional measures"):
-        Consortium(cohorts).study(**CONTRAST, harmonize=True)
+    for harmonize, what in ((False, "Nothing can be tested"), (True, "cannot be harmonised")):
+        with pytest.raises(InputError, match=f"{what}.*import the regional measures"):
+            Consortium(without_measures(cohorts)).study(**CONTRAST, harmonize=harmonize)
+
+
+def test_edges_without_a_second_fit_are_not_said_to_have_failed_it():
+    cohorts, random = hospitals((60, 60, 60), **UNFOLDED), np.random.default_rng(0)
+    for name, cohort in cohorts.items():
+        cohort.measures[1::2, 0] += 0.3
+        holes = random.integers(20, 60, 60) + 8 * (np.arange(60) % 2)
+        holes = ["" if name == "A" else str(holes[0]), *map(str, holes[1:])]
+        cohorts[name] = with_measures(
+            cohort.measures, {**cohort.covariates, "SurfaceHoles": holes}, name
+        )
+    result = Consortium(cohorts).study(**CONTRAST)
+    tables = result.tables()
+    assert (
+        "q_adjusted" in tables["contrast/regions"] and "q_adjusted" not in tables["contrast/edges"]
+    )
+    assert any("edges were not adjusted for scan quality" in text for text in result.warnings)
+    assert (
+        "edges pass a false discovery rate of 5%, of which 1 region remain"
+        in run_report(result).lead
+    )
 
 
 def test_small_sites_with_measures_are_still_harmonised():

@@ -98,8 +98,8 @@ def _section(report: Report, effect: Effect, what: str, *paragraphs: str) -> Non
     report.section(f"{start}{what}: {effect.title}", *paragraphs, model=effect.name)
 
 
-def _marks(effect: Effect) -> str:
-    also = ", both with and without scan quality" if effect.quality else ""
+def _marks(effect: Effect, family: str) -> str:
+    also = ", both with and without scan quality" * ("q_adjusted" in effect.tests[family])
     return f"a false discovery rate of 5%{also}"
 
 
@@ -174,7 +174,7 @@ def add_regions(report: Report, effect: Effect, places: Geometry) -> None:
         effect.file("effects"),
         brains.on_cortex(places, *rows[:MOST_VIEWS]),
         f"{capitalised(effect.size_label)}, on one scale. Only regions with a black outline and a "
-        f"dot are significant, at {_marks(effect)}.",
+        f"dot are significant, at {_marks(effect, 'regions')}.",
     )
     unplaced = tests[~tests["region"].isin(np.array(places.regions)[places.drawn])]
     _intervals(report, effect, "regions", unplaced, "Each region that no brain shows")
@@ -215,7 +215,7 @@ def _regions_by_their_edges(report: Report, effect: Effect, places: Geometry, vi
     caption = "Choose a region here, on a brain or in a table, for its clearest edges."
     report.charts(forests, tests["region_a"].iloc[0], caption)
     table = table.sort_values("significant edges", ascending=False, kind="stable").reset_index()
-    caption = f"Each region's edges that pass {_marks(effect)}, and its {mean}{where}."
+    caption = f"Each region's edges that pass {_marks(effect, 'edges')}, and its {mean}{where}."
     report.table(effect.file("regions"), table, caption, _PRINTED)
 
 
@@ -242,7 +242,7 @@ def _edges(report: Report, effect: Effect, places: Geometry) -> None:
     t = shown["t"].where(shown.index.isin(top)).to_numpy()
     pairs = networks.strongest(as_networks(t), len(top))
     caption = f"The {counted(len(pairs), 'clearest edge')}{where}. "
-    caption += f"At {_marks(effect)}, {counted(in_all, 'edge passes', 'edges pass')}"
+    caption += f"At {_marks(effect, 'edges')}, {counted(in_all, 'edge passes', 'edges pass')}"
     caption += f" over all measures, and {passed:,} in this one." if where else "."
     report.figure(effect.file("glass_brain"), brains.in_glass(places, edges, pairs), caption)
     report.figure(
@@ -255,7 +255,7 @@ def _edges(report: Report, effect: Effect, places: Geometry) -> None:
     if where:
         passing = tests.filter(["p_holm", "q"]) < ALPHA
         passing.columns = pd.Index(["Holm", "FDR"])
-        if effect.quality:
+        if "q_adjusted" in tests:
             passing[_CORRECTIONS["fdr_adjusted"]] = significant(tests)
         counts = passing.groupby(tests["view"], sort=False).sum().reset_index()
         report.table(effect.file("significant_edges"), counts, "How many edges pass at 5%.")

@@ -35,6 +35,9 @@ _ENOUGH_SITES = 6
 def finding(effect: Effect) -> str:
     """Any brain-wide pattern, and how many tests are significant."""
     families = effect.tests
+    if not any(tests["t"].count() for tests in families.values()):
+        return f"For {effect.title}, nothing could be tested."
+    families = {family: tests for family, tests in families.items() if tests["t"].count()}
     if not any(_found(tests).any() for tests in families.values()):
         return (
             f"For {effect.title}, nothing is significant after correction for the number of tests. "
@@ -46,8 +49,14 @@ def finding(effect: Effect) -> str:
     )
     holm = listed(f"{(tests['p_holm'] < ALPHA).sum():,}" for tests in families.values())
     text = f"{found} pass a false discovery rate of 5%"
-    if effect.quality:
-        left = listed(f"{significant(tests).sum():,}" for tests in families.values())
+    if adjusted := {family: t for family, t in families.items() if "q_adjusted" in t}:
+        named = len(adjusted) < len(families)
+        left = listed(
+            counted(significant(tests).sum(), NOUNS[family])
+            if named
+            else f"{significant(tests).sum():,}"
+            for family, tests in adjusted.items()
+        )
         text += f", of which {left} remain after adjusting for scan quality"
     text += f". Holm's correction{', unadjusted,' if effect.quality else ''} leaves {holm}."
     if pattern := _pattern(effect):
@@ -167,7 +176,7 @@ def _quality(effect: Effect, contrast: Contrast) -> str:
     table = quality_table(contrast)
     rows = table[table["model"] == effect.name] if len(table) else table
     if len(rows) <= effect.level:
-        return f"Every test was also adjusted for {effect.quality}."
+        return f"The tests were also adjusted for {effect.quality}."
     t, p = rows.iloc[effect.level][["t", "p"]]
     if p >= ALPHA:
         return (

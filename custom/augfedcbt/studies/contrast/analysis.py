@@ -161,7 +161,9 @@ class Assemble(Stage):
         ):
             twins = [model]
         for twin in twins:
-            fit.adjusted, design = fitted.models[twin.name], enrolled.designs[twin.name]
+            # A block that was withheld whole must not look as if no finding had survived.
+            fit.adjusted = {b: e for b, e in fitted.models[twin.name].items() if e.error.any()}
+            design = enrolled.designs[twin.name]
             spare = checked.people[twin.name] - checked.strata[twin.name]
             fit.quality_t, fit.quality_df = _balance(
                 twin, design, checked.gram[twin.name], quality, spare

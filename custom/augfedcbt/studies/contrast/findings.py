@@ -20,8 +20,16 @@ def add_remarks(contrast: Contrast, result: Result, asked: bool) -> None:
                 f"{start}{skewed} test(s) have a p-value withheld that would have been below 5%: "
                 f"{SKEWED}. Their effects stand. A larger small group would settle them."
             )
-        if not contrast.quality or not contrast.models[name].adjusted:
+        if not contrast.quality or not contrast.models[name].quality_df:
             continue
+        edges = families.get("edges")
+        if edges is not None and edges["t"].count() and "q_adjusted" not in edges:
+            result.warnings.append(
+                f"{start}The edges were not adjusted for scan quality, as their two fits together "
+                "would have shown a few people. That takes a value of "
+                f"{contrast.quality.name} for everyone, and may take errors=classical."
+            )
+        tables = [table for table in tables if "q_adjusted" in table]
         found = sum((table["q"] < ALPHA).sum() for table in tables)
         left = sum(((table["q"] < ALPHA) & (table["q_adjusted"] < ALPHA)).sum() for table in tables)
         differs = not balance.empty and (balance["p"][balance["model"] == name] < ALPHA).any()

@@ -13,6 +13,7 @@ from augfedcbt.disclosure.gate import Aggregate, Sample
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Record, Step
 from augfedcbt.federation.server.coordinator import Server
+from augfedcbt.federation.server.link import StudyStopped
 from augfedcbt.federation.site.run import Site
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.studies.common import regression
@@ -185,14 +186,7 @@ class FitModels(Stage):
         shapes["standing_out"] = standing_out_shapes(weighted, agreement)
         sums = server.total(SUMS, checked, shapes).value
         solved = {model.name: regression.solved(server, model, sums) for model, _, _ in planned}
-        showing = views_to_withhold(weighted, sums.standing_out, agreement)
-        for model in (model for model in weighted if showing[model.name].any()):
-            marks = sums.withheld[model.key("edges")]
-            said = model.adjusts and showing[model.adjusts].any()
-            if (marks[showing[model.name]] < 0.5).any() and not said:
-                server.warn(_edges_withheld(model))
-            marks[showing[model.name]] = 1
-            solved[model.name]["edges"].fit.residual_squares[showing[model.name]] = 0
+        _withhold_edges(server, weighted, sums, solved)
         by_key = {m.key(b): s for m, _, _ in planned for b, s in solved[m.name].items()}
         request = PooledFits(
             coefficients={key: solution.fit.coefficients for key, solution in by_key.items()},
@@ -218,6 +212,21 @@ class FitModels(Stage):
             if excess > _ROUNDING and not model.adjusts:
                 server.warn(_errors_widened(model, excess))
         server.state.stages[self.name] = state.model_dump()
+
+
+def _withhold_edges(
+    server: Server, models: list[Model], sums: ContrastSums, solved: dict[str, dict[str, Solution]]
+) -> None:
+    """Take out the views whose robust errors would show someone, and stop if nothing is left."""
+    showing, cause = views_to_withhold(models, sums.standing_out, server.agreement), ""
+    for model in (model for model in models if showing[model.name].any()):
+        marks, views = sums.withheld[model.key("edges")], showing[model.name]
+        if (marks[views] < 0.5).any() and not model.adjusts:
+            server.warn(cause := _edges_withheld(model))
+        marks[views], solved[model.name]["edges"].fit.residual_squares[views] = 1, 0
+    if all(key.endswith("edges") and (marks > 0.5).all() for key, marks in sums.withheld.items()):
+        cause = cause or regression.too_few_for_edges(server)
+        raise StudyStopped(f"Nothing can be tested without showing a few people. {cause}")
 
 
 def _edges_withheld(model: Model) -> str:
