@@ -169,10 +169,7 @@ def test_edges_without_a_second_fit_are_not_said_to_have_failed_it():
         "q_adjusted" in tables["contrast/regions"] and "q_adjusted" not in tables["contrast/edges"]
     )
     assert any("edges were not adjusted for scan quality" in text for text in result.warnings)
-    assert (
-        "edges pass a false discovery rate of 5%, of which 1 region remain"
-        in run_report(result).lead
-    )
+    assert "of which 1 of the regional measures remain after" in run_report(result).lead
 
 
 def test_small_sites_with_measures_are_still_harmonised():

@@ -52,9 +52,7 @@ def finding(effect: Effect) -> str:
     if adjusted := {family: t for family, t in families.items() if "q_adjusted" in t}:
         named = len(adjusted) < len(families)
         left = listed(
-            counted(significant(tests).sum(), NOUNS[family])
-            if named
-            else f"{significant(tests).sum():,}"
+            f"{significant(tests).sum():,}" + f" of the {NOUNS[family]}s" * named
             for family, tests in adjusted.items()
         )
         text += f", of which {left} remain after adjusting for scan quality"
