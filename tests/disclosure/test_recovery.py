@@ -14,6 +14,12 @@ from augfedcbt.disclosure.screening import Screen, exposed_features
 from augfedcbt.studies.common import differences
 
 
+@pytest.fixture(autouse=True)
+def without_dominance_rule(monkeypatch):
+    """It would catch some of these people too, and each test is of one other rule."""
+    monkeypatch.setattr(rules, "MOST_OF_ONE_PERSON", 1)
+
+
 def nobody(values):
     return np.zeros(values.shape, bool)
 

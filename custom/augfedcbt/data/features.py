@@ -60,15 +60,17 @@ def median(values: np.ndarray) -> np.ndarray:
     return np.take_along_axis(ordered, middle[None], axis=0)[0]
 
 
-def strengths(networks: np.ndarray, usual: np.ndarray | float = 0.0) -> np.ndarray:
+def strengths(networks: np.ndarray, usual: np.ndarray | None = None) -> np.ndarray:
     """The sum of each region's edges, (people, R). It is NaN only if most of them are missing.
 
     Args:
         networks: (people, R, R).
-        usual: What stands in for a missing edge.
+        usual: What stands in for a missing edge. By default, its mean in `networks`.
     """
     if not (missing := np.isnan(networks)).any():
         return networks.sum(axis=1, dtype=np.float64)
+    if usual is None:
+        usual = np.nansum(networks, axis=0) / np.maximum((~missing).sum(axis=0), 1)
     sums = np.where(missing, np.nan_to_num(usual), networks).sum(axis=1, dtype=np.float64)
     return np.where(missing.mean(axis=1) < 0.5, sums, np.nan)
 

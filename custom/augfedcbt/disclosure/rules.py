@@ -11,6 +11,9 @@ MOST_LEVERAGE = 0.5
 # The server may read one differently weighted sum for every so many people.
 PEOPLE_FOR_A_COLUMN = 3
 PEOPLE_FOR_A_REGION = 2
+PEOPLE_FOR_BINARY_EDGES = 50
+# Of a feature's sum of squares.
+MOST_OF_ONE_PERSON = 0.8
 # Secret weights that vary more than this would cost a fit too much of its precision.
 _MOST_BLUR = 0.25
 _ROUNDING = 1e-9
@@ -56,6 +59,26 @@ def solvable_edges(people: int, n_regions: int, min_subjects: int) -> bool:
     Each edge weights the people by signs of its own, and there are far more edges than regions.
     """
     return people < PEOPLE_FOR_A_REGION * n_regions and min_subjects > 2
+
+
+def solvable_binary_edges(people: int, min_subjects: int) -> bool:
+    """Whether the sums of edges that are 0 or 1 could be solved for who has each.
+
+    Each is the sum of some people's covariates, and few people have few such subsets.
+    """
+    return people < PEOPLE_FOR_BINARY_EDGES and min_subjects > 2
+
+
+def squares_about_mean(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each feature of (people, features): the largest squared deviation, and their sum."""
+    squares = centred(values, np.zeros(len(values)))
+    squares *= squares
+    return squares.max(axis=0), squares.sum(axis=0)
+
+
+def dominates(largest: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Where one person has so much of the squares that a feature's sums give their covariates."""
+    return largest > (MOST_OF_ONE_PERSON + _ROUNDING) * total
 
 
 def leverages(weights: np.ndarray, gram: np.ndarray | None = None) -> np.ndarray:
@@ -157,17 +180,6 @@ def safe_alone(
             return np.isin(np.arange(len(matrix)), kept)
         kept = np.delete(kept, leverage.argmax())
     return np.zeros(len(matrix), bool)
-
-
-def with_weight_spread(weights: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """(..., people) `weights`, of which nobody has over half of the `total` that the server reads.
-
-    What one person has beyond that is shared among the others who have any, so the sum is kept.
-    """
-    excess = (weights - MOST_LEVERAGE * total[..., None]).clip(0)
-    others = (weights > 0) & (excess == 0)
-    share = excess.sum(axis=-1, keepdims=True) / others.sum(axis=-1, keepdims=True).clip(1)
-    return weights - excess + others * share
 
 
 def in_small_gap(present: np.ndarray, min_subjects: int) -> np.ndarray:

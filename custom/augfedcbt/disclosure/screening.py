@@ -1,5 +1,6 @@
 """Brain values whose sums would show a few people, and what takes their place."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,8 +16,15 @@ SPARSE_EDGES, FOLDED_EDGES = "edges", "folded"
 SOLVABLE_EDGES = "solvable"
 # It is (views, 1), and marks the views whose edges are differences of regions, `|a_i - a_j|`.
 DIFFERENCES = "differences"
+# Likewise, the views whose edges are 0 or 1.
+BINARY_EDGES = "binary"
 # Of the largest edge. Matrices are often saved with few decimals.
 _LINE_TOLERANCE = 1e-2
+
+
+def dominated(block: str) -> str:
+    """The name of the rule for a block's features in which one person has most of the variance."""
+    return f"{block} dominated"
 
 
 def exposed_features(counts: ByRule, people: int, n_regions: int, min_subjects: int) -> ByRule:
@@ -27,6 +35,15 @@ def exposed_features(counts: ByRule, people: int, n_regions: int, min_subjects: 
         if rules.solvable_edges(people, n_regions, min_subjects):
             # The squares of those that nobody folds give the products of all pairs of regions.
             exposed[SOLVABLE_EDGES] = exposed[DIFFERENCES] | np.zeros_like(exposed[FOLDED_EDGES])
+    if BINARY_EDGES in counts:
+        solvable = (counts[BINARY_EDGES] > 0.5) & rules.solvable_binary_edges(people, min_subjects)
+        exposed[SOLVABLE_EDGES] = exposed.get(SOLVABLE_EDGES, False) | solvable
+        del exposed[BINARY_EDGES]
+    for block in (rule for rule in counts if dominated(rule) in counts):
+        marks = exposed[dominated(block)] = exposed[dominated(block)] & (min_subjects > 2)
+        # A template's mean has no covariates to give, so these edges must not pass for sparse.
+        rule = SOLVABLE_EDGES if block == "edges" else block
+        exposed[rule] = exposed[rule] | marks
     return exposed
 
 
@@ -41,6 +58,9 @@ def exposed_by_difference(
             latter may have been an exception.
     """
     counts, at_risk = found
+    if rule == BINARY_EDGES:
+        few = present + absent > 0 and rules.solvable_binary_edges(present + absent, min_subjects)
+        return np.full(n_features("edges", n_regions), few and at_risk.item() > 0.5)
     if rule == DIFFERENCES:
         few = present + absent > 0 and rules.solvable_edges(
             present + absent, n_regions, min_subjects
@@ -62,6 +82,13 @@ def levels_at_least(members: np.ndarray, present: np.ndarray, min_subjects: int)
     enough = (lacking >= min_subjects) & (members.T @ present >= min_subjects)
     bounds = (members.sum(axis=0)[:, None] - lacking).clip(0, min_subjects)
     return np.where(enough, min_subjects, bounds)
+
+
+def _is_binary(edges: np.ndarray) -> int:
+    """1 if (people, edges) have only 0 and 1, and else 0."""
+    # The first person rules out nearly every weighted network.
+    others = (((np.abs(some) > 0) & (some != 1)).any() for some in (edges[:1], edges))
+    return int(not any(others) and (edges == 1).any())
 
 
 @dataclass(frozen=True)
@@ -89,27 +116,32 @@ class Screen:
         """By rule, how many of these people a sum of each feature would show.
 
         Args:
+            with_folds: The sums are a model's, so its rules apply too.
             blocks: By default the edges, and the measures if there are any.
         """
         blocks = blocks or ["edges", *([] if self.cohort.measures is None else ["measures"])]
-        counts = {
-            block: np.array([rules.departures(view)[0].sum(axis=0) for view in self.values(block)])
-            for block in blocks
-        }
-        if with_folds and "edges" in blocks:
-            edges = zip(
-                self.views or range(len(counts["edges"])), self.values("edges"), strict=True
-            )
-            folded, marks = zip(*(self._folds(*view) for view in edges), strict=True)
-            counts[FOLDED_EDGES], counts[DIFFERENCES] = np.array(folded), np.array(marks)[:, None]
-        return counts
+        counts, views = defaultdict[str, list](list), self.views or range(len(self.cohort.views))
+        for block in blocks:
+            for view, values in zip(views, self.values(block), strict=False):
+                counts[block].append(rules.departures(values)[0].sum(axis=0))
+                if with_folds:
+                    squares = rules.squares_about_mean(values)
+                    counts[dominated(block)].append(rules.dominates(*squares).astype(int))
+                if with_folds and block == "edges":
+                    folded, mark = self._folds(view, values)
+                    counts[FOLDED_EDGES].append(folded)
+                    counts[DIFFERENCES].append([mark])
+                    counts[BINARY_EDGES].append([_is_binary(values)])
+        return {rule: np.array(by_view) for rule, by_view in counts.items()}
 
     def exceptions_among(
         self, chosen: np.ndarray, rule: str, view: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each feature, how many `chosen` people are exceptions, and whether any may be."""
-        block = "edges" if rule in (FOLDED_EDGES, DIFFERENCES) else rule
+        block = "edges" if rule in (FOLDED_EDGES, DIFFERENCES, BINARY_EDGES) else rule
         values = next(features(self.cohort, block, self.rows, [view]))
+        if rule == BINARY_EDGES:
+            return np.zeros(1), np.array([_is_binary(values)])
         if rule == DIFFERENCES:
             return np.zeros(1), np.array([len(values) and self._folds(view, values)[1]])
         if not len(values):
@@ -129,10 +161,11 @@ class Screen:
     def smoothed(self, block: str, view: int, values: np.ndarray, exposed: ByRule) -> np.ndarray:
         """One view's (people, features), in which each exception has the ordinary value.
 
-        A sparse feature gets its commonest value. A folded edge gets the opposite sign, so that
-        its sum follows from those of its two regions.
+        A sparse or dominated feature gets its commonest value. A folded edge gets the opposite
+        sign, so that its sum follows from those of its two regions.
         """
-        if block in exposed and (sparse := exposed[block][view]).any():
+        marks = [exposed[rule][view] for rule in (block, dominated(block)) if rule in exposed]
+        if (sparse := np.any(marks, axis=0)).any():
             departing, commonest = rules.departures(values[:, sparse])
             values[:, sparse] = np.where(departing, commonest, values[:, sparse])
         if block == "edges" and FOLDED_EDGES in exposed and exposed[FOLDED_EDGES][view].any():

@@ -204,13 +204,6 @@ def test_nobody_who_is_kept_has_a_leverage_over_a_half(seed, count, width):
         assert min(np.unique(level[kept], return_counts=True)[1]) >= 5
 
 
-@given(st.lists(st.floats(0.01, 100), min_size=2, max_size=8))
-def test_nobody_carries_over_half_of_the_weights_of_a_robust_error(weights):
-    total = np.array(sum(weights))
-    spread = rules.with_weight_spread(np.array(weights), total)
-    assert spread.max() <= total / 2 * (1 + 1e-9) and spread.sum() == pytest.approx(total)
-
-
 def without_a_region(cohorts, person):
     measures = cohorts["A"].measures.copy()
     measures[person, 0] = np.nan

@@ -12,7 +12,12 @@ from typing import Annotated
 import numpy as np
 
 from augfedcbt.disclosure.declarations import Kind, Masking, Sent, Use
-from augfedcbt.disclosure.screening import DIFFERENCES, FOLDED_EDGES, exposed_by_difference
+from augfedcbt.disclosure.screening import (
+    BINARY_EDGES,
+    DIFFERENCES,
+    FOLDED_EDGES,
+    exposed_by_difference,
+)
 from augfedcbt.disclosure.split import Headcount
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Arrays, Nothing, Record, Step
@@ -23,7 +28,8 @@ from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.enrolment import site_models, strictest_minimum
 from augfedcbt.studies.common.models import Model, Models
 
-_BLOCKS = {"edges": "edges", FOLDED_EDGES: "edges", DIFFERENCES: "edges", "measures": "measures"}
+_BLOCKS = dict.fromkeys(("edges", FOLDED_EDGES, DIFFERENCES, BINARY_EDGES), "edges")
+_BLOCKS["measures"] = "measures"
 
 
 class Pair(Record):

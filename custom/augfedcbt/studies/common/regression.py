@@ -206,13 +206,16 @@ def require_summable(server: Server) -> None:
 
 def too_few_for_edges(server: Server) -> str:
     """Why all edges of a view are withheld, and what to do."""
+    binary = bool(server.agreement.binary_views)
     needed = rules.PEOPLE_FOR_A_REGION * len(server.agreement.regions)
+    needed = rules.PEOPLE_FOR_BINARY_EDGES if binary else needed
+    kind = "only 0 or 1" if binary else "differences of regions"
     where = "at each site" if server.masking is Masking.NONE else "in all"
-    cures = ["Add people or use fewer regions"]
+    cures = ["Add people" if binary else "Add people or use fewer regions"]
     cures += ["mask the sums of three sites or more"] * (server.masking is Masking.NONE)
-    cures += ["import the regional measures"] * (not server.agreement.has_measures)
+    cures += ["import the regional measures"] * (not (binary or server.agreement.has_measures))
     return (
-        f"Edges that are differences of regions need {needed} people {where}, and the same people "
+        f"Edges that are {kind} need {needed} people {where}, and the same people "
         f"as any earlier model or study, or {needed} other ones. {', or '.join(cures)}."
     )
 

@@ -10,9 +10,11 @@ from pydantic import Field
 from augfedcbt.disclosure import rules
 from augfedcbt.disclosure.declarations import Kind, Masking, Sent, Use
 from augfedcbt.disclosure.screening import (
+    BINARY_EDGES,
     DIFFERENCES,
     FOLDED_EDGES,
     SOLVABLE_EDGES,
+    dominated,
     exposed_features,
     levels_at_least,
 )
@@ -30,6 +32,7 @@ from augfedcbt.studies.common.model_check import checked_models
 from augfedcbt.studies.common.models import TRAIN, Model, Models
 
 _NAME, _SECOND_NAME = "screening", "rescreening"
+_OF_VIEWS = (DIFFERENCES, BINARY_EDGES)
 
 
 def _count_of(what: str) -> Sent:
@@ -58,6 +61,24 @@ class Presence(Record):
 
     counts: Annotated[
         dict[str, Array], _count_of("how many of each level have it at least, if some lack it")
+    ]
+
+
+class Suspects(Record):
+    """`marks` has 1 for each feature that one person dominates at some site.
+
+    Attributes:
+        squares: For those features, the total of `Dominance` in the first of its two steps.
+    """
+
+    marks: dict[str, Array]
+    squares: dict[str, Array] | None = None
+
+
+class Dominance(Record):
+    values: Annotated[
+        dict[str, Array],
+        _count_of("if one person may dominate it, its rough variance and then whether they do"),
     ]
 
 
@@ -113,8 +134,13 @@ class ScreenValues(Stage):
             Step(self.name, "admit", Screened, Nothing, abort_on_refusal=True),
         )
 
+    @property
+    def _dominance_step(self) -> Step:
+        return Step(f"{self.name}_dominance", "admit", Suspects, Dominance, abort_on_refusal=True)
+
     def _rules(self, block: str) -> list[str]:
-        return [block, *([FOLDED_EDGES, DIFFERENCES] if self.folds and block == "edges" else [])]
+        of_edges = [FOLDED_EDGES, *_OF_VIEWS] if block == "edges" else []
+        return [block, *([dominated(block), *of_edges] if self.folds else [])]
 
     def _by_level(self, model: Model) -> bool:
         """A contrast sends only centred sums, from which no level's own sum follows."""
@@ -129,7 +155,7 @@ class ScreenValues(Stage):
             if party.masking is not Masking.NONE:
                 for rule in self._rules(block):
                     shapes["counts"][model.key(rule)] = (
-                        (shape[0], 1) if rule == DIFFERENCES else shape
+                        (shape[0], 1) if rule in _OF_VIEWS else shape
                     )
                 if self._by_level(model) and (levels := len(_design(party, model).levels)):
                     shapes["counts"][model.key(f"{block} by level")] = levels, *shape
@@ -147,6 +173,7 @@ class ScreenValues(Stage):
         return {
             count: self._count,
             **({present: self._present} if fitted else {}),
+            **({self._dominance_step: self._dominance} if self.folds else {}),
             apply: self._apply,
         }
 
@@ -157,6 +184,7 @@ class ScreenValues(Stage):
                 data = data.with_group(model.name, folds=self.folds, by_level=self._by_level(model))
             if state and model.name in data.groups:
                 rules_ = [*model.features, FOLDED_EDGES, DIFFERENCES, SOLVABLE_EDGES, QUIET_EDGES]
+                rules_.append(dominated("edges"))
                 exposed, gaps = (
                     {
                         rule: marks[model.key(rule)] > 0
@@ -204,6 +232,20 @@ class ScreenValues(Stage):
                 counts[key] = levels_at_least(members, present, minimum)
         return Presence(counts=counts)
 
+    def _dominance(self, site: SiteRun, request: Suspects) -> Dominance:
+        values = {key: np.zeros(int(marks.sum())) for key, marks in request.marks.items()}
+        for model, block in _blocks(site_models(site, self.models), site.agreement):
+            if (key := model.key(dominated(block))) not in values or not site.gated.has(model.name):
+                continue
+            views = zip(site.screen(model.name).values(block), request.marks[key] > 0, strict=True)
+            largest, here = rules.squares_about_mean(np.hstack([v[:, m] for v, m in views]))
+            # Exact squares would give the value of whoever dominates them.
+            values[key] = rough = (here > 0) * 2 ** np.log2(here.clip(1e-300)).round()
+            if request.squares is not None:
+                elsewhere = (request.squares[key] - rough).clip(0)
+                values[key] = rules.dominates(largest, here + elsewhere).astype(float)
+        return Dominance(values=values)
+
     def _apply(self, site: SiteRun, request: Screened) -> Nothing:
         site.files.write(self.name, request.model_dump())
         site.refresh()
@@ -219,6 +261,9 @@ class ScreenValues(Stage):
         count, _, apply = self._steps
         server.state.site_set_is_fixed = True
         totals = server.total(count, Nothing(), self._shapes(models, server)).value
+        if masked and self.folds:
+            keys = [model.key(dominated(block)) for model, block in _blocks(models, agreement)]
+            totals.counts |= self._dominated(server, {key: totals.counts[key] for key in keys})
         missing = {key: n.round() for key, n in totals.missing.items() if n.round().any()}
         training = sum(site.count(TRAIN) for site in server.state.sites.values())
         people = {TRAIN: training} | checked_models(server).people
@@ -242,6 +287,19 @@ class ScreenValues(Stage):
         sparse = {key: (sites > 0.5).astype(np.float32) for key, sites in totals.sparse.items()}
         state = Screening(missing=missing, sparse_somewhere=sparse)
         server.state.stages[self.name] = state.model_dump()
+
+    def _dominated(self, server: Server, at_sites: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Of the features that one person dominates at a site, 1 if they do in the total too."""
+        marks = {key: (n > 0.5).astype(np.float32) for key, n in at_sites.items() if n.max() > 0.5}
+        if not marks:
+            return {}
+        shapes = {"values": {key: (int(suspects.sum()),) for key, suspects in marks.items()}}
+        squares = server.total(self._dominance_step, Suspects(marks=marks), shapes).value.values
+        request = Suspects(marks=marks, squares=squares)
+        totals = server.total(self._dominance_step, request, shapes).value.values
+        for key, suspects in marks.items():
+            suspects[suspects > 0] = totals[key] > 0.5
+        return marks
 
     def _thin(
         self, server: Server, models: list[Model], missing: dict[str, np.ndarray]
@@ -274,6 +332,9 @@ def _unfit_alone(site: SiteRun, name: str, block: str, present: np.ndarray | int
     group, minimum = site.data.groups[name], site.policy.min_subjects
     counts = dict(site.exceptions(name, block))
     unfit = np.zeros(counts[block].shape, bool) | (counts.pop(DIFFERENCES, 0) > 0) & (minimum > 2)
+    unfit |= (counts.pop(BINARY_EDGES, 0) > 0) & rules.solvable_binary_edges(
+        len(group.rows), minimum
+    )
     for exceptions in counts.values():
         unfit |= rules.too_few(exceptions, minimum) & (exceptions < present)
     # Any other site stays in the remainder, beside one that can hide it in every feature left.
