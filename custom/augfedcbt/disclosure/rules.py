@@ -204,7 +204,12 @@ def blurring_weights(
         (people, features), with 0 for whoever is missing.
     """
     company, few = min_subjects - 1, few | in_small_gap(present, min_subjects)
-    weights = present * _blur(~present, few, keys[:, 1:], company)
+    # All edges of a region have one gap.
+    gaps = np.ascontiguousarray(np.packbits(present, axis=0).T)
+    _, first, alike = np.unique(
+        gaps.view(f"V{gaps.shape[1]}")[:, 0], return_index=True, return_inverse=True
+    )
+    weights = present * _blur(~present[:, first], few, keys[:, 1:], company)[:, alike]
     # A site with very few people cannot hide one of them, so those without the gap add a little.
     for_others = present.all(axis=0) * (people_in_total > len(keys)) * keys[:, :1]
     weights += for_others * np.sqrt(min(company / people_in_total, _MOST_BLUR))

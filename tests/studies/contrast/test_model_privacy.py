@@ -349,7 +349,8 @@ def test_and_the_same_subtraction_in_table_one_gives_that_patients_age(monkeypat
     assert patients_left() == (1, pytest.approx(float(cohorts["D"].covariates["age"][0])))
 
 
-def test_no_site_gives_its_effect_on_an_edge_that_another_site_must_withhold():
+def test_no_site_gives_its_effect_on_an_edge_that_another_site_must_withhold(monkeypatch):
+    monkeypatch.setattr(rules, "MOST_OF_ONE_PERSON", 1)
     cohorts = {
         n: replace(c, measures=None, networks=c.networks**0.5) for n, c in hospitals().items()
     }
