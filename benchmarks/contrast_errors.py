@@ -2,29 +2,33 @@
 
 Labels are drawn at random for ABIDE-I's controls (right hemisphere, six views, adjusted for age,
 sex and site), and for log-normal edges. Each draw goes through the contrast's own sums and tests on
-the pooled people, which the federated study equals. No feature is withheld for privacy.
+the pooled people, which the federated study equals. No feature is withheld for privacy, and
+edges are also tested with errors that are pooled by region, whether or not anyone stands out.
 """
 
 import argparse
+from collections import Counter
+from functools import partial
 
 import numpy as np
 from abide import sites_of
-from scipy import stats
 
-from augfedcbt.data.features import features
+from augfedcbt.data.features import differences, features
 from augfedcbt.disclosure import rules
 from augfedcbt.disclosure.declarations import MIN_SUBJECTS
-from augfedcbt.disclosure.gate import Sample
+from augfedcbt.disclosure.gate import Aggregate, Sample
 from augfedcbt.disclosure.screening import Screen
 from augfedcbt.studies.common.least_squares import Solution
 from augfedcbt.studies.common.regression import block_sums
+from augfedcbt.studies.contrast.estimates import Estimates
+from augfedcbt.studies.contrast.pooled_errors import pool_errors, pooled_sums
 from augfedcbt.studies.contrast.stage import block_estimates, residual_sums
 from augfedcbt.studies.contrast.tables import tests_of
 
 
-def errs(values, covariates, strata, cases):
-    """Whether classical errors, HC2 alone and the default each find something."""
-    nothing, design = np.zeros((1, values.shape[1])), np.column_stack([covariates, cases])
+def fitted(values, covariates, strata, term):
+    """The classical and the robust estimates for (people, features) `values`, and their sums."""
+    nothing, design = np.zeros((1, values.shape[1])), np.column_stack([covariates, term])
     screen, columns = Screen(None, np.arange(len(values)), None, values), [design.shape[1] - 1]
     sample = Sample(
         "all",
@@ -42,15 +46,45 @@ def errs(values, covariates, strata, cases):
     totals = (sums[name] for name in ("grams", "strata", "cross", "squares"))
     solution = Solution.from_sums(*totals, len(values), nothing)
     fit = solution.fit.coefficients, solution.fit.deviation, solution.inverses
-    residuals = {
-        n: s.value for n, s in residual_sums(sample, "columns", columns, False, *fit).items()
-    }
-    classical, robust = (
-        tests_of(None, block_estimates(solution, columns, robust, nothing > 0, **residuals))
-        for robust in (False, True)
-    )
-    holm = [classical["p_holm"], robust["_p"] * values.shape[1], robust["p_holm"]]
-    return [(p < 0.05).any() for p in holm]
+    residuals = residual_sums(sample, "columns", columns, False, *fit)
+    totals = {name: total.value for name, total in residuals.items()}
+    both = (block_estimates(solution, columns, r, nothing > 0, **totals) for r in (False, True))
+    return *both, residuals["residuals"]
+
+
+def by_view(estimates, views):
+    arrays = ((name, a) for name, a in estimates if isinstance(a, np.ndarray))
+    return Estimates(**{name: a.reshape(*a.shape[:-2], views, -1).copy() for name, a in arrays})
+
+
+def pooled(edges, sums, regions, views):
+    """The `edges`' estimates with pooled errors, with or without those of the `regions`."""
+    blocks = {"edges": by_view(edges, views)}
+    n_regions = int(np.sqrt(2 * blocks["edges"].error.shape[-1])) + 1
+    pools = np.array(np.triu_indices(n_regions, 1))
+    if regions:
+        blocks["measures"], pools = by_view(regions, views), 0 * pools
+    sums = Aggregate.of(lambda rows: rows.reshape(4, views, -1).swapaxes(0, 1), sums)
+    total = pooled_sums(sums, list(range(views)), pools)["pooled"].value
+    pool_errors(blocks, list(range(views)), total, pools)
+    return blocks["edges"]
+
+
+def errs(blocks, covariates, strata, term, views=1):
+    """By block and kind of error, whether Holm's 5% finds something."""
+    tests, regions = {}, None
+    for block, values in blocks.items():
+        classical, robust, sums = fitted(values, covariates, strata, term)
+        tests[block, "classical"] = tests_of(None, classical)["p_holm"]
+        default = tests_of(None, robust)
+        tests[block, "HC2 alone"] = default["_p"] * values.shape[1]
+        tests[block, "default"] = default["p_holm"]
+        if block == "measures":
+            regions = robust
+            continue
+        for kind, known in {"pooled": regions, "pooled without measures": None}.items():
+            tests[block, kind] = tests_of(None, pooled(robust, sums, known, views))["p_holm"]
+    return {key: int((p < 0.05).any()) for key, p in tests.items()}
 
 
 def abide_nulls(folder, random):
@@ -83,11 +117,8 @@ def abide_nulls(folder, random):
     def null(label, widening=0.0):
         def draw():
             cases = label()
-            for block, values in blocks.items():
-                wider = (
-                    values + widening * cases[:, None] * residuals[block] if widening else values
-                )
-                yield block, (wider, covariates, strata, cases)
+            wider = {b: v + widening * cases[:, None] * residuals[b] for b, v in blocks.items()}
+            return wider, covariates, strata, cases, len(cohorts[0].views)
 
         return draw
 
@@ -99,6 +130,9 @@ def abide_nulls(folder, random):
         "ten cases, at two sites": null(ten_at_two_sites),
         "thirty scattered cases": null(lambda: random.permutation(everyone) < 30),
         "15% cases, 1.15 times the deviation": null(lambda: share(0.15), 0.15),
+        "a log-normal term, with which the deviation grows": null(
+            lambda: random.lognormal(0, 0.7, len(strata)), 0.5
+        ),
     }
 
 
@@ -106,12 +140,24 @@ def far_out(random):
     """A numeric term, in which one person is far enough out to get company in their weight."""
     term, values = random.normal(size=100), random.normal(size=(100, 190))
     term[0], values[0] = 7, 2 * values[0]
-    yield "edges", (values, np.empty((100, 0)), np.arange(100) % 2, term)
+    return {"edges": values}, np.empty((100, 0)), np.arange(100) % 2, term
 
 
 def skewed(random):
     values, strata = random.lognormal(0, 0.8, (100, 190)), np.arange(100) % 2
-    yield "edges", (values, np.empty((100, 0)), strata, random.permutation(100) < 14)
+    return {"edges": values}, np.empty((100, 0)), strata, random.permutation(100) < 14
+
+
+def spreading(random, regions):
+    """A log-normal term widens some of 34 regions, but not the half of the variance that all share.
+
+    No edge folds, as the mean of a folded edge does grow with its regions' spread.
+    """
+    term, noise = random.lognormal(0, 0.7, 200), random.normal(size=(200, 34))
+    noise[:, :regions] *= (1 + term[:, None]) / 2.5
+    measures = noise + random.normal(size=(200, 1))
+    blocks = {"measures": measures, "edges": differences(measures)}
+    return blocks, np.empty((200, 0)), np.arange(200) % 2, term
 
 
 if __name__ == "__main__":
@@ -122,16 +168,12 @@ if __name__ == "__main__":
     nulls = {"14 against 86, log-normal": lambda: skewed(random)}
     nulls |= abide_nulls(arguments.abide, random)
     nulls["one of 100 far out, with twice the deviation"] = lambda: far_out(random)
+    for count in (34, 8, 2):
+        nulls[f"a log-normal term widens {count} of 34 regions"] = partial(spreading, random, count)
     for name, draw in nulls.items():
-        counts = {}
+        counts = Counter()
         for _ in range(arguments.draws):
-            for block, study in draw():
-                counts[block] = counts.get(block, 0) + np.array(errs(*study), int)
-        for block, (classical, alone, default) in counts.items():
-            low, high = stats.binomtest(int(default), arguments.draws).proportion_ci()
-            rates = [f"{count / arguments.draws:.1%}" for count in (classical, alone, default)]
-            print(
-                f"{name}, {block}: classical {rates[0]}, HC2 alone {rates[1]}, default {rates[2]} "
-                f"({low:.1%} to {high:.1%})",
-                flush=True,
-            )
+            counts.update(errs(*draw()))
+        for block in dict.fromkeys(block for block, _ in counts):
+            rates = (f"{k} {n / arguments.draws:.1%}" for (b, k), n in counts.items() if b == block)
+            print(f"{name}, {block}: {', '.join(rates)}", flush=True)

@@ -1,19 +1,22 @@
-"""What the robust errors of morphological edges show of a person, and what withholding them costs.
+"""What the robust errors of morphological edges show of a person, and what pooling them costs.
 
 `recovery` draws consortia of ABIDE-I sites, with no rule applied. From the weighted and the plain
 squares of regions and edges it guesses the regions of the person whose weight stands out most.
-`withheld` runs default contrasts, and counts the edges that they leave out.
+`withheld` runs default contrasts, counts the edges that they leave out, and sets any pooled errors
+against HC2's.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import augfedcbt
-from augfedcbt.data.features import differences
-from augfedcbt.disclosure import rules
+from augfedcbt.data.features import as_networks, differences
+from augfedcbt.disclosure import robust_weights, rules
 
 COLUMNS = ["DX_GROUP", "AGE_AT_SCAN", "SEX"]
 LARGEST = ["NYU", "UM_1", "USM"]
@@ -58,9 +61,12 @@ def trial(cohorts, view, term, random):
     components = np.linalg.eigh(people.T @ people)[1].T[-3:]
     five = people[[person, *random.choice(len(people), 4)]].sum(axis=0)
     share = (weights[person] - weights.mean()) ** 2 / (len(weights) * weights.var())
+    ratios = weights @ of_edges**2 / of_edges.var(axis=0)
+    by_region = as_networks(ratios).sum(axis=1)
     return {
         "regions x share": measures.shape[1] * share,
         "that person": likeness[person],
+        "that person, by pooled sums": abs(np.corrcoef(by_region, people[person])[0, 1]),
         "anyone": likeness.max(),
         "anyone, by plain squares": np.abs(np.corrcoef(components, people)[:3, 3:]).max(),
         "in a sum of five": abs(np.corrcoef(five, people[person])[0, 1]),
@@ -80,17 +86,26 @@ def recovery(by_hemisphere, draws):
     print(bands.size().to_string(), bands.quantile([0.5, 0.9]).unstack().round(2).to_string())
 
 
+def edges_of(cohorts, term):
+    result = augfedcbt.run(cohorts, analysis="contrast", term=term, covariates=",".join(COLUMNS))
+    return result.contrast.first.blocks["edges"]
+
+
 def withheld(sites):
     for cohorts in ({name: sites[name] for name in LARGEST}, sites):
-        for term, errors in [
-            ("DX_GROUP", "robust"),
-            *((COLUMNS[1], e) for e in ("robust", "classical")),
+        study = f"{len(sites[LARGEST[0]].regions)} regions, {len(cohorts)} sites"
+        bare = {name: replace(cohort, measures=None) for name, cohort in cohorts.items()}
+        for kind, given, term in [
+            *(("with measures", cohorts, term) for term in COLUMNS[:2]),
+            ("without measures", bare, COLUMNS[1]),
         ]:
-            model = {"term": term, "covariates": ",".join(COLUMNS), "errors": errors}
-            result = augfedcbt.run(cohorts, analysis="contrast", **model)
-            share = result.contrast.first.blocks["edges"].withheld.mean()
-            study = f"{len(result.regions)} regions, {len(cohorts)} sites, {term}, {errors}"
-            print(f"{study}: {share:.1%}", flush=True)
+            edges = edges_of(given, term)
+            print(f"{study}, {term}, {kind}: {edges.withheld.mean():.1%} withheld", flush=True)
+            if edges.pooled_views:
+                with patch.object(robust_weights, "MOST_REGIONS_TIMES_SHARE", np.inf):
+                    exact = edges_of(given, term).error
+                ratios = edges.error[exact > 0] / exact[exact > 0]
+                print("  over HC2, at 5, 50 and 95%:", np.percentile(ratios, [5, 50, 95]).round(2))
 
 
 if __name__ == "__main__":

@@ -12,11 +12,15 @@ from hypothesis import strategies as st
 from pooled import assert_robust, everyone, fitted, region_row, robust
 from scipy.linalg import expm, null_space
 from scipy.optimize import least_squares
+from statsmodels.api import OLS
 
 from augfedcbt import InputError
+from augfedcbt.data.features import as_networks, differences
 from augfedcbt.disclosure import robust_weights, rules
 from augfedcbt.disclosure.gate import Sample
+from augfedcbt.report.methods_text import methods_paragraph
 from augfedcbt.report.run import run_report
+from augfedcbt.studies.contrast import stage
 
 REGIONS = 24
 # No edge folds, so each is the difference of its regions in one order for everyone.
@@ -226,51 +230,107 @@ def test_the_errors_of_edges_give_the_person_with_the_most_weight(monkeypatch, s
         return result, likeness([guess], deviations(cohorts["A"])[:1])[0]
 
     result, protected = study()
-    assert protected < 0.5 and any("set errors=classical" in text for text in result.warnings)
-    assert result.tables()["contrast/edges"]["withheld"].str.contains("a few people").all()
+    assert protected < 0.5 and any("pooled by region" in text for text in result.notes)
+    assert "were pooled by region" in methods_paragraph(result)
     assert_robust(region_row(result), fitted(everyone(cohorts), "dose"), "dose")
     monkeypatch.setattr(robust_weights, "MOST_REGIONS_TIMES_SHARE", np.inf)
-    assert study()[1] > 0.8
+    exact, exposed = study()
+    assert exposed > 0.8 and "pooled by region" not in methods_paragraph(exact)
+    pooled, exact = (r.tables()["contrast/edges"] for r in (result, exact))
+    assert pooled["se_pooled"].all() and "se_pooled" not in exact
+    assert np.allclose(pooled[["effect", "df"]], exact[["effect", "df"]])
 
 
-def test_without_masks_no_site_sends_those_sums_and_classical_errors_keep_the_edges():
+@pytest.mark.parametrize("measures", [True, False], ids=["with measures", "without"])
+def test_pooled_errors_are_the_classical_ones_times_the_regions_ratio(measures):
+    cohorts = with_one_far_out((100, 100, 100), "dose", 27)
+    table, values = everyone(cohorts), np.vstack([c.measures[..., 0] for c in cohorts.values()])
+    design = np.column_stack([table["dose"].astype(float), np.repeat(np.eye(3), 100, axis=0)])
+
+    def errors(columns):
+        fits = [OLS(column, design).fit() for column in columns.T]
+        return np.array([[fit.bse[0], (fit.HC2_se[0] / fit.bse[0]) ** 2] for fit in fits]).T
+
+    classical, ratios = errors(np.abs(differences(values.astype(float))))
+    of_regions = as_networks(ratios).sum(axis=1) / (REGIONS - 1)
+    if measures:
+        of_regions = errors(values.astype(float))[1].clip(ratios.mean())
+    expected = classical * np.sqrt(of_regions[np.array(np.triu_indices(REGIONS, 1))].max(axis=0))
+    sites = Consortium(cohorts if measures else without_measures(cohorts))
+    edges = sites.study(**CONTRAST | {"term": "dose"}, trust="all").tables()["contrast/edges"]
+    assert edges["se"].to_numpy() == pytest.approx(expected, rel=1e-3)
+
+
+def test_without_masks_no_site_sends_those_sums():
     cohorts = with_one_far_out((100, 100), "dose", 27)
 
-    def study(**settings):
+    def weighted_squares(cohorts, **settings):
         result = (sites := Consortium(cohorts)).study(**CONTRAST | settings, trust="all")
-        replies = sites.replies("contrast_residuals")[0].values()
-        sent = [
-            bool(np.any([r["residuals"][b][:, 2] for r in replies])) for b in ("measures", "edges")
-        ]
-        return sent, result.tables()["contrast/edges"]["se"].count()
+        assert result.tables()["contrast/edges"]["se"].count() == 276
+        reply = sites.replies("contrast_residuals")[0]["B"]
+        sent = [*(sums[:, 2] for sums in reply["residuals"].values()), *reply["pooled"].values()]
+        return sum(map(np.count_nonzero, sent))
 
-    assert study(term="dose") == ([True, False], 0)
-    assert study(term="dose", errors="classical") == ([False, False], 276)
-    assert study() == ([True, True], 276)
+    assert weighted_squares(cohorts, term="dose") == REGIONS + 1
+    assert weighted_squares(without_measures(cohorts), term="dose") == REGIONS
+    assert weighted_squares(cohorts, term="dose", errors="classical") == 0
+    assert weighted_squares(cohorts) == REGIONS + 276
 
 
-def test_two_models_weights_differ_in_the_person_whose_further_covariate_is_far_out(monkeypatch):
+def with_motion_far_out():
     cohorts = with_one_far_out((100, 100, 100), "motion", 34, n_regions=50)
     for name, cohort in cohorts.items():
         # Unequal groups make the weights of either model vary too much to show anyone.
         group = np.resize(["patient", "control", "control", "control"], 100)
         motion = np.array(cohort.covariates["motion"], float) + 0.6 * (group == "patient")
         cohorts[name] = recoded(cohort, group=group, motion=motion.round(2))
+    return cohorts
+
+
+TWO_MODELS = {"models": {"plain": {}, "adjusted": {"covariates": "motion"}}, "trust": "all"}
+
+
+def between_fits(plain, adjusted, cohort):
+    """Which of two fits have pooled errors, and how well their errors give the first person."""
+    apart = [a - b for a, b in zip(variances(adjusted)[0], variances(plain)[0], strict=True)]
+    guesses = np.linalg.eigh(products(*apart))[1][:, [0, -1]].T
+    pooled = [bool(fit.pooled_errors) for fit in (plain, adjusted)]
+    return pooled, likeness(guesses, deviations(cohort)[:1])[0]
+
+
+def test_two_models_weights_differ_in_the_person_whose_further_covariate_is_far_out(monkeypatch):
+    cohorts = with_motion_far_out()
 
     def found():
-        models = {"plain": {}, "adjusted": {"covariates": "motion"}}
-        result = Consortium(cohorts).study(**CONTRAST, models=models, trust="all")
-        plain, adjusted = (variances(model)[0] for model in result.contrast.models.values())
-        apart = [(a - b) * (a > 0) for a, b in zip(adjusted, plain, strict=True)]
-        guesses = np.linalg.eigh(products(*apart))[1][:, [0, -1]].T
-        kept = [bool(edges.all()) for _, edges in (plain, adjusted)]
-        return kept, likeness(guesses, deviations(cohorts["A"])[:1])[0]
+        result = Consortium(cohorts).study(**CONTRAST, **TWO_MODELS)
+        return between_fits(*result.contrast.models.values(), cohorts["A"])
 
-    kept, protected = found()
-    assert kept == [True, False] and protected < 0.5
+    pooled, protected = found()
+    assert pooled == [False, True] and protected < 0.5
     monkeypatch.setattr(Sample, "has_the_people_of", lambda first, second: first is second)
-    kept, exposed = found()
-    assert kept == [True, True] and exposed > 0.7
+    pooled, exposed = found()
+    assert pooled == [False, False] and exposed > 0.7
+
+
+def test_sums_over_each_regions_edges_would_give_them_beside_the_regions_own(monkeypatch):
+    cohorts, sums = with_motion_far_out(), []
+    cohorts["A"].measures[0] += 0.3
+    cohorts["A"] = with_measures(cohorts["A"].measures, cohorts["A"].covariates, "A")
+    pool_errors = stage.pool_errors
+    monkeypatch.setattr(stage, "pool_errors", lambda *a: (sums.append(a[2]), pool_errors(*a)))
+
+    def found():
+        result = Consortium(cohorts).study(**CONTRAST, **TWO_MODELS)
+        (plain, _), (adjusted, classical) = map(variances, result.contrast.models.values())
+        # For each region, the sum of its products with the others, between the two models.
+        of_regions, per_edge = adjusted[0] - plain[0], as_networks(1 / classical[1])
+        of_edges = sums[-1][0, 0] - as_networks(plain[1] / classical[1]).sum(axis=1)
+        guess = per_edge.sum(axis=1) * of_regions + per_edge @ of_regions - of_edges
+        return likeness([guess], deviations(cohorts["A"])[:1])[0]
+
+    protected = found()
+    monkeypatch.setattr(stage, "edge_pools", lambda *_: np.array(np.triu_indices(50, 1)))
+    assert protected < 0.6 and found() > 0.85
 
 
 @pytest.mark.parametrize("sizes", [(100,), (40, 30, 30)], ids=["plain", "masked"])

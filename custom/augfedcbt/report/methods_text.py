@@ -164,6 +164,19 @@ def _contrast(result: Result) -> list[str]:
             "heteroscedasticity-robust (HC2), with small-sample degrees of freedom "
             "(Bell and McCaffrey, 2002)."
         )
+    for name, model in contrast.models.items():
+        if model.pooled_errors:
+            ratios = (
+                "the largest of its two regional measures' ratios and the mean of all edges'."
+                if "measures" in model.blocks
+                else "the larger of the mean ratios of its two regions' edges."
+            )
+            sentences.append(
+                f"To protect participants, the errors of {model.pooled_errors}"
+                f"{f' of model “{name}”' if name else ''} were pooled by region. Each edge's "
+                "classical variance was multiplied by a ratio of HC2 to classical variance: "
+                + ratios
+            )
     plan = ", and also over all tests of all models" if "" not in contrast.models else ""
     sentences.append(
         "Two-sided p-values were corrected for the family-wise error (Holm, 1979) and the false "

@@ -140,19 +140,20 @@ def standing_out_shapes(
     return {model.name: (len(models), model.shape(agreement, "edges")[0]) for model in models}
 
 
-def views_to_withhold(
+def views_to_pool(
     models: Sequence[Model], standing_out: Mapping[str, np.ndarray], agreement: Agreement
-) -> dict[str, np.ndarray]:
-    """By model, which of its views' edges would show someone, alone or beside an earlier model's.
+) -> dict[str, list[int]]:
+    """By `Model.key` of edges, the views that would show someone, alone or beside an earlier model.
 
     Args:
         standing_out: The total of `SiteWeights.standing_out`.
     """
-    sent, withheld = np.zeros((len(models), len(agreement.views)), bool), {}
+    by_edge, pooled = np.zeros((len(models), len(agreement.views)), bool), {}
     for number, model in enumerate(models):
         views = model.view_positions(agreement)
-        sent[number, views] = "edges" in model.features
-        shown = sent[:, views] & (standing_out[model.name] > 0.5)
-        withheld[model.name] = shown.sum(axis=0) > 0
-        sent[number, views] &= ~withheld[model.name]
-    return withheld
+        by_edge[number, views] = "edges" in model.features
+        shown = np.any(by_edge[:, views] & (standing_out[model.name] > 0.5), axis=0)
+        by_edge[number, views] &= ~shown
+        if shown.any():
+            pooled[model.key("edges")] = np.flatnonzero(shown).tolist()
+    return pooled

@@ -14,6 +14,7 @@ class Estimates(Record):
         df, skewness: Of the same shape: those of each estimate's t statistic and distribution.
         deviation, df_resid, people: (views, features): of the residuals, and how many have each.
         withheld: (views, features): 1 where the sums would have shown a few people.
+        pooled_views: The positions of the views whose edges' errors are pooled by region.
     """
 
     effect: Array
@@ -25,6 +26,7 @@ class Estimates(Record):
     df_resid: Array
     people: Array
     withheld: Array
+    pooled_views: list[int] = Field(default_factory=list)
 
 
 class ModelFit(Record):
@@ -56,6 +58,15 @@ class ModelFit(Record):
     quality_df: int = 0
     site_estimates: dict[str, dict[str, Array]] = Field(default_factory=dict)
     pooled: dict[str, Array] = Field(default_factory=dict)
+
+    @property
+    def pooled_errors(self) -> str:
+        """Which of its edges' errors are pooled by region, in words. Empty if none are."""
+        fits = [fit.get("edges") for fit in (self.blocks, self.adjusted)]
+        plain, adjusted = (bool(e and e.error[:, e.pooled_views].any()) for e in fits)
+        if plain:
+            return "morphological edges"
+        return "morphological edges in the fit with scan quality" if adjusted else ""
 
 
 class ModelFits(Record):

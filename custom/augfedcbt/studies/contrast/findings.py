@@ -7,7 +7,7 @@ from augfedcbt.studies.contrast.tables import ALPHA, SKEWED, all_tests, quality_
 
 
 def add_remarks(contrast: Contrast, result: Result, asked: bool) -> None:
-    """Add the warnings and notes on skew and on scan quality.
+    """Add the warnings and notes on skew, on pooled errors and on scan quality.
 
     Args:
         asked: The study looked for a measure of quality.
@@ -20,6 +20,12 @@ def add_remarks(contrast: Contrast, result: Result, asked: bool) -> None:
                 f"{start}{skewed} test(s) have a p-value withheld that would have been below 5%: "
                 f"{SKEWED}. Their effects stand. A larger small group would settle them."
             )
+        if pooled := contrast.models[name].pooled_errors:
+            result.notes.append(
+                f"{start}The standard errors of {pooled} are pooled by region, as each edge's own "
+                "robust error could have shown a person. They tend to be a little larger than "
+                "HC2's, and edges.csv marks them. The effects are unchanged."
+            )
         if not contrast.quality or not contrast.models[name].quality_df:
             continue
         edges = families.get("edges")
@@ -27,7 +33,7 @@ def add_remarks(contrast: Contrast, result: Result, asked: bool) -> None:
             result.warnings.append(
                 f"{start}The edges were not adjusted for scan quality, as their two fits together "
                 "would have shown a few people. That takes a value of "
-                f"{contrast.quality.name} for everyone, and may take errors=classical."
+                f"{contrast.quality.name} for everyone."
             )
         tables = [table for table in tables if "q_adjusted" in table]
         found = sum((table["q"] < ALPHA).sum() for table in tables)

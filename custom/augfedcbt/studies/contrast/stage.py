@@ -28,10 +28,11 @@ from augfedcbt.studies.common.robust_errors import Influence, robust_df, scale
 from augfedcbt.studies.common.weight_sums import (
     SiteWeights,
     standing_out_shapes,
-    views_to_withhold,
+    views_to_pool,
     weighted_models,
 )
 from augfedcbt.studies.contrast.estimates import Estimates
+from augfedcbt.studies.contrast.pooled_errors import edge_pools, pool_errors, pooled_sums
 
 # A residual counts towards the skewness as at most so many deviations, so none stands out in it.
 _CLIPPED_AT = 5.0
@@ -48,12 +49,17 @@ class ContrastSums(RegressionSums):
 
 
 class PooledFits(Record):
-    """By `Model.key` of a block: those of its `Solution`. A deviation of 0 asks for no sums."""
+    """By `Model.key` of a block: those of its `Solution`. A deviation of 0 asks for no sums.
+
+    Attributes:
+        pooled_views: For edges, the views whose weighted squares are to be pooled, if any are.
+    """
 
     coefficients: dict[str, Array]
     deviations: dict[str, Array]
     inverses: dict[str, Array]
     checked: CheckedModels
+    pooled_views: dict[str, list[int]]
 
 
 class ResidualSums(Record):
@@ -67,6 +73,8 @@ class ResidualSums(Record):
         weights: (patterns, 3 columns): the first of `df_terms`, the coefficients' cubes, and the
             `excess`.
         weighted_grams: The second of `df_terms`.
+        pooled: (views, columns, `edge_pools`): the weighted squares of the `pooled_views`, for
+            which `residuals` has zeros.
     """
 
     residuals: Annotated[
@@ -80,6 +88,10 @@ class ResidualSums(Record):
     weighted_grams: Annotated[
         dict[str, Array],
         Sent(Kind.COVARIATE_SUMS, Use.SUM, "the products of the covariates with those weights"),
+    ]
+    pooled: Annotated[
+        dict[str, Array],
+        Sent(Kind.REGRESSION_SUMS, Use.SUM, "sums of weighted squares over many edges"),
     ]
 
 
@@ -102,13 +114,16 @@ def _refines_gaps(agreement: Agreement, block: str) -> bool:
     return block != "edges" or agreement.edges in ("functional", "structural")
 
 
-def _residual_shapes(model: Model, design: Design, shapes: Shapes) -> Shapes:
+def _residual_shapes(
+    model: Model, design: Design, shapes: Shapes, fits: PooledFits, agreement: Agreement
+) -> Shapes:
     """From a model's `sum_shapes`."""
     columns, width = len(model.term_columns(design)), len(design.owners)
+    key, n_pools = model.key("edges"), int(edge_pools(model, agreement).max(initial=0)) + 1
+    views = len(fits.pooled_views.get(key, ()))
     return {
-        "residuals": {
-            k: (views, 2 + 2 * columns, n) for k, (views, n) in shapes["squares"].items()
-        },
+        "residuals": {k: (v, 2 + 2 * columns, n) for k, (v, n) in shapes["squares"].items()},
+        "pooled": {key: (views, columns, n_pools)} if views else {},
         "weights": {k: (patterns, 3 * columns) for k, (patterns,) in shapes["strata"].items()},
         "weighted_grams": {k: (p, columns * width, width) for k, (p,) in shapes["strata"].items()},
     }
@@ -166,9 +181,13 @@ class FitModels(Stage):
                 sample, columns = site.sample(model.name), model.term_columns(design)
                 errors = model.robust, weights.elsewhere(model.name) if model.robust else None
                 found = residual_sums(sample, block, columns, blurred, *fit, *errors)
+                if views := fits.pooled_views.get(key):
+                    found |= pooled_sums(
+                        found["residuals"], views, edge_pools(model, site.agreement)
+                    )
                 for field, value in found.items():
                     sums[field][key] = value
-        shapes = _merged((_residual_shapes(*model) for model in models), ResidualSums)
+        shapes = _merged((_residual_shapes(*m, fits, site.agreement) for m in models), ResidualSums)
         return {field: Aggregate.joined(sums[field], shapes[field]) for field in shapes}
 
     # At the server.
@@ -186,22 +205,27 @@ class FitModels(Stage):
         shapes["standing_out"] = standing_out_shapes(weighted, agreement)
         sums = server.total(SUMS, checked, shapes).value
         solved = {model.name: regression.solved(server, model, sums) for model, _, _ in planned}
-        _withhold_edges(server, weighted, sums, solved)
+        _require_a_test(server, sums)
         by_key = {m.key(b): s for m, _, _ in planned for b, s in solved[m.name].items()}
         request = PooledFits(
             coefficients={key: solution.fit.coefficients for key, solution in by_key.items()},
             deviations={key: solution.fit.deviation for key, solution in by_key.items()},
             inverses={key: solution.inverses for key, solution in by_key.items()},
             checked=checked,
+            pooled_views=views_to_pool(weighted, sums.standing_out, agreement),
         )
-        shapes = _merged((_residual_shapes(*model) for model in planned), ResidualSums)
+        shapes = _merged((_residual_shapes(*m, request, agreement) for m in planned), ResidualSums)
         residuals, state = server.total(RESIDUALS, request, shapes).value, Fitted()
         for model, design, _ in planned:
             state.models[model.name], excess = {}, 0.0
             unit, columns = design.column(":".join(model.term)).spread, model.term_columns(design)
             for block, solution in solved[model.name].items():
                 key = model.key(block)
-                totals = (getattr(residuals, field)[key] for field in ResidualSums.model_fields)
+                totals = (
+                    residuals.residuals[key],
+                    residuals.weights[key],
+                    residuals.weighted_grams[key],
+                )
                 found = block_estimates(
                     solution, columns, model.robust, sums.withheld[key] > 0.5, *totals
                 )
@@ -209,32 +233,18 @@ class FitModels(Stage):
                     setattr(found, name, getattr(found, name) / unit)
                 state.models[model.name][block] = found
                 excess = residuals.weights[key][0, -len(columns) :].max()
+            if views := request.pooled_views.get(key := model.key("edges")):
+                pools = edge_pools(model, agreement)
+                pool_errors(state.models[model.name], views, residuals.pooled[key], pools)
             if excess > _ROUNDING and not model.adjusts:
                 server.warn(_errors_widened(model, excess))
         server.state.stages[self.name] = state.model_dump()
 
 
-def _withhold_edges(
-    server: Server, models: list[Model], sums: ContrastSums, solved: dict[str, dict[str, Solution]]
-) -> None:
-    """Take out the views whose robust errors would show someone, and stop if nothing is left."""
-    showing, cause = views_to_withhold(models, sums.standing_out, server.agreement), ""
-    for model in (model for model in models if showing[model.name].any()):
-        marks, views = sums.withheld[model.key("edges")], showing[model.name]
-        if (marks[views] < 0.5).any() and not model.adjusts:
-            server.warn(cause := _edges_withheld(model))
-        marks[views], solved[model.name]["edges"].fit.residual_squares[views] = 1, 0
+def _require_a_test(server: Server, sums: ContrastSums) -> None:
     if all(key.endswith("edges") and (marks > 0.5).all() for key, marks in sums.withheld.items()):
-        cause = cause or regression.too_few_for_edges(server)
+        cause = regression.too_few_for_edges(server)
         raise StudyStopped(f"Nothing can be tested without showing a few people. {cause}")
-
-
-def _edges_withheld(model: Model) -> str:
-    return model.about(
-        "Edges that are differences of regions were left out, as their robust errors would have "
-        f"shown the regions of someone whose weight in the estimate of {':'.join(model.term)} "
-        "stands out. To test those edges, set errors=classical."
-    )
 
 
 def _errors_widened(model: Model, excess: float) -> str:

@@ -208,6 +208,8 @@ def _family(model: ModelFit, block: str, agreement: Agreement) -> pd.DataFrame:
     if term.levels and not model.crossed:
         steps = 1.0 if term.categorical else float(np.ptp(np.array(term.levels, dtype=float)))
     table |= tests_of(steps, estimates)
+    if estimates.pooled_views:
+        table["se_pooled"] = np.isin(view, estimates.pooled_views) & ~np.isnan(table["se"])
     if term.categorical:
         table["level"] = np.array(term.levels[1:], dtype=object)[level]
         if steps:
@@ -218,6 +220,8 @@ def _family(model: ModelFit, block: str, agreement: Agreement) -> pd.DataFrame:
         table |= {
             f"{n}_adjusted": adjusted[n] for n in (*names, "_p", "_cautious") if n in adjusted
         }
+        if pooled := model.adjusted[block].pooled_views:
+            table["se_pooled_adjusted"] = np.isin(view, pooled) & ~np.isnan(adjusted["se"])
         table["withheld"] = np.where(
             table["withheld"] == "", adjusted["withheld"], table["withheld"]
         )
