@@ -21,6 +21,7 @@ from augfedcbt.disclosure.gate import Sample
 from augfedcbt.report.methods_text import methods_paragraph
 from augfedcbt.report.run import run_report
 from augfedcbt.studies.contrast import stage
+from augfedcbt.studies.contrast.weight_notes import WeightNotes
 
 REGIONS = 24
 # No edge folds, so each is the difference of its regions in one order for everyone.
@@ -310,6 +311,32 @@ def test_two_models_weights_differ_in_the_person_whose_further_covariate_is_far_
     monkeypatch.setattr(Sample, "has_the_people_of", lambda first, second: first is second)
     pooled, exposed = found()
     assert pooled == [False, False] and exposed > 0.7
+
+
+def test_so_do_two_jobs_and_each_gives_the_same_when_it_is_repeated(tmp_path, monkeypatch):
+    cohorts, runs = with_motion_far_out(), (f"run{number}" for number in range(9))
+
+    def jobs(folder):
+        for model in TWO_MODELS["models"].values():
+            sites = Consortium(cohorts, tmp_path / folder)
+            yield sites.study(next(runs), **CONTRAST, **model, trust="all").contrast.first
+
+    first = list(jobs("kept"))
+    pooled, protected = between_fits(*first, cohorts["A"])
+    assert pooled == [False, True] and protected < 0.5
+    for fit, again in zip(first, jobs("kept"), strict=True):
+        assert np.array_equal(fit.blocks["edges"].error, again.blocks["edges"].error)
+    monkeypatch.setattr(WeightNotes, "note", lambda *_: None)
+    pooled, exposed = between_fits(*jobs("forgotten"), cohorts["A"])
+    assert pooled == [False, False] and exposed > 0.7
+
+
+def test_a_plan_whose_weights_show_nobody_keeps_hc2_when_it_is_repeated(tmp_path):
+    cohorts = with_motion_far_out()
+    for run in ("first", "second"):
+        models = {"group": {}, "sex": {"term": "sex"}}
+        result = Consortium(cohorts, tmp_path).study(run, **CONTRAST, models=models, trust="all")
+        assert [fit.pooled_errors for fit in result.contrast.models.values()] == ["", ""]
 
 
 def test_sums_over_each_regions_edges_would_give_them_beside_the_regions_own(monkeypatch):

@@ -1,6 +1,6 @@
 """How the weights of all models' robust errors vary, and whom the edges would then show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -83,6 +83,10 @@ class SiteWeights:
                     rows[other][..., self._owners == name] = np.insert(both, 0, 1, axis=2)
         return rows
 
+    def among(self, name: str, other: str) -> np.ndarray:
+        """The `other` model's (people, columns) weights, or zeros if it has other people."""
+        return self._rows[name][0][:, self._owners == other][:, 1:]
+
     def sums(self) -> Aggregate:
         """By model, its rows of the matrix of products of all weights."""
         parts = {}
@@ -112,8 +116,12 @@ class SiteWeights:
         variation = np.diag(gram)[1:] - mean * gram[0, 1:]
         return mean, (variation - ((here - mean) ** 2).sum(axis=0)).clip(0)
 
-    def standing_out(self) -> Aggregate:
-        """By model, (models, views): 1 where its edges would show someone, beside that model's."""
+    def standing_out(self, weighed_otherwise: Callable[[Model], np.ndarray]) -> Aggregate:
+        """By model, (models, views): 1 where its edges would show someone, beside that model's.
+
+        Args:
+            weighed_otherwise: Gives the views in which everyone is taken to stand out.
+        """
         agreement, parts = self.site.agreement, {}
         for number, model in enumerate(self.models):
             if "edges" not in model.features or model.name not in self._rows:
@@ -129,7 +137,9 @@ class SiteWeights:
                 )
             marks = np.broadcast_to(views, model.shape(agreement, "edges")[0])
             people = sample.products(shown[None], np.tile(marks, (1, len(sample), 1)))
-            parts[model.name] = Aggregate.of(lambda counts: np.sign(counts[0]), people)
+            assumed = np.zeros(people.value.shape[1:])
+            assumed[number] = marks & weighed_otherwise(model) if views.any() else 0
+            parts[model.name] = Aggregate.of(lambda n, more=assumed: np.sign(n[0] + more), people)
         return Aggregate.joined(parts, standing_out_shapes(self.models, agreement))
 
 

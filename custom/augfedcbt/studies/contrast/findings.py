@@ -23,8 +23,8 @@ def add_remarks(contrast: Contrast, result: Result, asked: bool) -> None:
         if pooled := contrast.models[name].pooled_errors:
             result.notes.append(
                 f"{start}The standard errors of {pooled} are pooled by region, as each edge's own "
-                "robust error could have shown a person. They tend to be a little larger than "
-                "HC2's, and edges.csv marks them. The effects are unchanged."
+                "robust error could have shown a person, alone or beside an earlier fit. They are "
+                "near HC2's, and edges.csv marks them. The effects are unchanged."
             )
         if not contrast.quality or not contrast.models[name].quality_df:
             continue

@@ -14,7 +14,7 @@ from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Record, Step
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.link import StudyStopped
-from augfedcbt.federation.site.run import Site
+from augfedcbt.federation.site.run import Site, SiteRun
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.studies.common import regression
 from augfedcbt.studies.common.covariates import enrolment_of
@@ -33,6 +33,7 @@ from augfedcbt.studies.common.weight_sums import (
 )
 from augfedcbt.studies.contrast.estimates import Estimates
 from augfedcbt.studies.contrast.pooled_errors import edge_pools, pool_errors, pooled_sums
+from augfedcbt.studies.contrast.weight_notes import WeightNotes
 
 # A residual counts towards the skewness as at most so many deviations, so none stands out in it.
 _CLIPPED_AT = 5.0
@@ -143,6 +144,7 @@ class FitModels(Stage):
 
     models: Models
     name, title = "fits", "Fitting the contrast"
+    sees_cohort = True
 
     # At a site.
 
@@ -161,7 +163,8 @@ class FitModels(Stage):
         models = weighted_models(site_models(site, self.models))
         return SiteWeights(site, models, checked.gram, checked.people, checked.weights)
 
-    def _sums(self, site: Site, checked: CheckedModels) -> Fields:
+    def _sums(self, run: SiteRun, checked: CheckedModels) -> Fields:
+        site = run.gated
         models, sums = self._site_models(site), defaultdict[str, dict[str, Aggregate]](dict)
         for model, _, _ in models:
             for block in model.blocks(site.agreement) if site.has(model.name) else ():
@@ -169,9 +172,12 @@ class FitModels(Stage):
                     sums[field][model.key(block)] = value
         shapes = _merged((shapes for _, _, shapes in models), RegressionSums)
         fields = {field: Aggregate.joined(sums[field], shapes[field]) for field in shapes}
-        return fields | {"standing_out": self._weights(site, checked).standing_out()}
+        weights = self._weights(site, checked)
+        standing_out = weights.standing_out(WeightNotes(run, weights).weighed_otherwise)
+        return fields | {"standing_out": standing_out}
 
-    def _residuals(self, site: Site, fits: PooledFits) -> Fields:
+    def _residuals(self, run: SiteRun, fits: PooledFits) -> Fields:
+        site = run.gated
         models, sums = self._site_models(site), defaultdict[str, dict[str, Aggregate]](dict)
         weights = self._weights(site, fits.checked)
         for model, design, _ in models:
@@ -185,6 +191,10 @@ class FitModels(Stage):
                     found |= pooled_sums(
                         found["residuals"], views, edge_pools(model, site.agreement)
                     )
+                if block == "edges" and model.robust:
+                    by_edge = fits.deviations[key].max(axis=1) > 0
+                    by_edge[views or []] = False
+                    WeightNotes(run, weights).note(model, by_edge)
                 for field, value in found.items():
                     sums[field][key] = value
         shapes = _merged((_residual_shapes(*m, fits, site.agreement) for m in models), ResidualSums)
