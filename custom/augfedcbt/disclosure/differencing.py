@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Released:
         members: By unit, who is in it.
         weights: For each of its model's columns, the members' centred values.
         weighted_alone: The server can read this site's own sums with those `weights` too.
+        numbers: By the name of each numeric covariate, its position among the `weights`.
         levels: For each level of its model's categories, the positions of its members.
         summed: The blocks and views whose sums with covariates leave, each as "block/view".
         people_in_total: Of all sites, if the sums are masked.
@@ -41,6 +42,7 @@ class Released:
     people_in_total: int = 0
     levels: Sequence[Sequence[int]] = ()
     weighted_alone: bool = True
+    numbers: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def run(self) -> str:
@@ -156,9 +158,11 @@ def _heavy_in_a_difference(
         if sample.weights and new.weights and unit in sample.members and sample.label in apart
         if not (sample.summed and new.summed and set(sample.summed).isdisjoint(new.summed))
     ]
+    corrected = {sample.label: _corrected(sample, new, unit, min_subjects) for sample in fits}
     heavy: list[str] = []
     for sample in fits:
-        if not apart[sample.label] and len(sample.weights) >= len(new.weights):
+        heavy += corrected[sample.label]
+        if not (apart[sample.label] or corrected[sample.label] or _more_sums(new, sample)):
             return []  # Such sums have left before.
         for one, other in ((sample, new), (new, sample)):
             names, weights = np.array(one.members[unit]), np.array(one.weights).T
@@ -170,32 +174,57 @@ def _heavy_in_a_difference(
     return heavy
 
 
-def cover_needed(
-    sample: Released, new: Released, labels: Sequence[str], gram: np.ndarray, min_subjects: int
-) -> dict[str, int]:
-    """By the label of each of its groups, how many more of an earlier sample must now be left out.
+def _more_sums(new: Released, earlier: Released) -> bool:
+    return len(new.weights) > len(earlier.weights) or len(new.levels) > len(earlier.levels)
 
-    Some of its people may have been at a site that has since stayed away, and nobody here knows
-    their levels. So each level must differ between the two totals by enough people without them.
+
+def _corrected(earlier: Released, new: Released, unit: str, min_subjects: int) -> list[str]:
+    """Who has most of the change to some number. Two fits differ by a sum with those weights."""
+    names, then, now = np.intersect1d(earlier.members[unit], new.members[unit], return_indices=True)
+    corrected: list[str] = []
+    for name in earlier.numbers.keys() & new.numbers.keys() if len(names) > 2 else ():
+        # Each study centres and scales a number in its own way.
+        old = np.column_stack(
+            [np.ones(len(names)), np.take(earlier.weights[earlier.numbers[name]], then)]
+        )
+        values = np.take(new.weights[new.numbers[name]], now)
+        change = values - old @ np.linalg.lstsq(old, values)[0]
+        if change @ change > _ROUNDING**2 * len(names):
+            share = change**2 / (1 - rules.leverages(old)).clip(_ROUNDING) / (change @ change)
+            corrected += names[rules.too_influential(share, min_subjects)].tolist()
+    return corrected
+
+
+def cover_needed(
+    before: Sequence[Released],
+    new: Released,
+    labels: Sequence[str],
+    gram: np.ndarray,
+    min_subjects: int,
+) -> dict[str, int]:
+    """By the label of a group of those samples `before`, how many more of it must be left out.
+
+    Some of a sample's people may have been at a site that has since stayed away, and nobody here
+    knows their levels. So each level must differ between the two totals by enough people besides.
 
     Args:
         gram: The total of the sites' `overlaps` of these `labels`, for the unit "person".
     """
     place = {label: number for number, label in enumerate(labels)}
-    absent = sample.people_in_total - round(gram.diagonal()[place[sample.label]])
-    if absent <= 0 or min_subjects <= 2:
-        return {}
     now = [place[label] for label in labels if sample_of(label) == new.label]
-    shared, apart = gram[:, place[new.label]], _apart(gram)[:, now].min(axis=1)
-    enough = max(min_subjects, rules.PEOPLE_FOR_A_COLUMN * len(sample.weights))
-    wanted = dict.fromkeys(sample.groups(UNITS[0]), (min_subjects - 1) * bool(new.levels))
-    wanted[sample.label] = enough - absent
-    short = {
-        label: round(min(count - apart[place[label]], shared[place[label]]))
-        for label, count in wanted.items()
-        if label in place
-    }
-    return {label: count for label, count in short.items() if count > 0}
+    shared, apart = gram[:, place[new.label]], _apart(gram)
+    needed = {}
+    for sample in before if min_subjects > 2 else ():
+        absent = sample.people_in_total - round(gram.diagonal()[place[sample.label]])
+        if not (absent or apart[place[sample.label], place[new.label]] or _more_sums(new, sample)):
+            return {}  # Such sums have left before.
+        wanted = dict.fromkeys(sample.groups(UNITS[0]), (min_subjects - 1) * bool(new.levels))
+        enough = max(min_subjects, rules.PEOPLE_FOR_A_COLUMN * len(sample.weights))
+        wanted[sample.label] = enough - absent
+        for label in wanted.keys() & place.keys() if absent > 0 else ():
+            short = wanted[label] - apart[place[label], now].min()
+            needed[label] = round(min(short, shared[place[label]]))
+    return {label: count for label, count in sorted(needed.items()) if count > 0}
 
 
 def without_exposure(

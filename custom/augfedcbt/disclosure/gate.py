@@ -188,6 +188,22 @@ class Sample:
         leverage = rules.leverages(weights, weights.T @ weights + np.diag(others))
         return not rules.too_influential(leverage, self.min_subjects).any()
 
+    def may_reweigh(self, weights: np.ndarray) -> bool:
+        """Whether sums with all these (sums, people, ...) `weights`, and a plain one, show nobody.
+
+        Two sums with nearly the same weights differ by whoever's weight has changed most.
+        """
+        table = weights.reshape(len(weights), -1)
+        changes = np.diff(table, axis=0, prepend=table[0].mean())
+        sizes = np.linalg.norm(changes, axis=1, keepdims=True)
+        changes = changes / np.where(sizes > 1e-12 * np.linalg.norm(table[0]), sizes, np.inf)
+        plain = np.full(table.shape[1], table.shape[1] ** -0.5)
+        here = rules.leverages(np.column_stack([plain, *changes]))
+        # The other sites' people are taken to be like this site's, but for the one who is judged.
+        others = (self.people_in_total - len(self)) / max(len(self) - 1, 1)
+        leverage = here / (here + (1 - here) * (1 + others))
+        return not rules.too_influential(leverage, self.min_subjects).any()
+
     # What a stage may send.
 
     def sum(self, values: np.ndarray, weights: np.ndarray | None = None) -> Aggregate:

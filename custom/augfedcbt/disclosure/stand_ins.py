@@ -29,6 +29,7 @@ class TemplateScreen:
     """Some people, under the rules for a mean over them and all their views.
 
     Attributes:
+        parts: For each level whose own mean can be read too, who is in it.
         people_in_total, pooled_quiet: If the server reads only a masked total: its people, and the
             edges to which too few of them are `exceptions`.
         apart: By how many people they differ from each earlier template that had some of them.
@@ -38,6 +39,7 @@ class TemplateScreen:
 
     screen: Screen
     min_subjects: int
+    parts: Sequence[np.ndarray] = ()
     people_in_total: int = 0
     pooled_quiet: np.ndarray | None = None
     apart: Sequence[int] = ()
@@ -46,20 +48,26 @@ class TemplateScreen:
     secret: int = 0
 
     def exceptions(self) -> np.ndarray:
-        """For each edge, how many people have it folded in some view, or have it in another."""
+        """(1 + parts, edges): how many have each folded in some view, or have it in another."""
         found = self._in_other_views.copy()
         for values in self._positions.values():
             found |= rules.rarer_side(differences(values))
-        return found.sum(axis=0)
+        return np.array([found[members].sum(axis=0) for members in self._groups])
+
+    @cached_property
+    def people_needed(self) -> float:
+        """The fewest people whose several means could not be solved for them."""
+        if not self._positions:
+            return 0
+        edges = np.count_nonzero(self._in_other_views.sum(axis=0) < self.min_subjects)
+        return UNKNOWNS_FOR_AN_EDGE * edges / (self._n_regions * len(self._positions))
 
     @cached_property
     def n_stand_ins(self) -> int:
         """Everyone, if the mean could be solved. Else enough to hide its change from an earlier."""
-        if not self._positions:
+        if not (needed := self.people_needed):
             return 0
         people, total = len(self.screen.rows), max(self.people_in_total, len(self.screen.rows))
-        edges = np.count_nonzero(self._in_other_views.sum(axis=0) < self.min_subjects)
-        needed = UNKNOWNS_FOR_AN_EDGE * edges / (self._n_regions * len(self._positions))
         if total < needed:
             return people
         if self.apart and (min(self.apart) < needed or self._isolated.any()):
@@ -70,8 +78,9 @@ class TemplateScreen:
         """Each view that has to change, and its (people, edges). An unfolded edge is negative."""
         people = len(self.screen.rows)
         real = self.n_stand_ins < people
-        # Where nobody is real, the draws have nothing to hide.
-        random = random_stream(self.secret if real else 0, self.site, "stand-ins")
+        # Known draws would mark each person's place in a sum that is weighted by covariates.
+        hides = real or self.design is not None
+        random = random_stream(self.secret if hides else 0, self.site, "stand-ins")
         replaced = random.permutation(people) < self.n_stand_ins
         for view, values in self._positions.items():
             if self.n_stand_ins:
@@ -87,21 +96,23 @@ class TemplateScreen:
 
     @cached_property
     def _isolated(self) -> np.ndarray:
-        """The edges with few exceptions whose ordinary part follows from the other such edges.
-
-        What is left of such an edge, less that part, belongs to its exceptions alone.
-        """
+        """(people, edges): where a fold would be all that is left of some mean's edge."""
         quiet = self.pooled_quiet
         quiet = self.exceptions() < self.min_subjects if quiet is None else quiet
+        by_group = zip(self._groups, map(self._explained, quiet), strict=False)
+        return np.any([np.outer(members, edges) for members, edges in by_group], axis=0)
+
+    def _explained(self, quiet: np.ndarray) -> np.ndarray:
+        """Those `quiet` edges, which have few exceptions, whose ordinary part the others give."""
         if not 0 < quiet.sum() <= len(self._positions) * self._n_regions:
             return quiet
         first, second = (ends[quiet] for ends in np.triu_indices(self._n_regions, 1))
         ends = np.eye(self._n_regions)[first] - np.eye(self._n_regions)[second]
         signs = [np.sign(np.median(v @ ends.T, axis=0)) for v in self._positions.values()]
-        isolated = quiet.copy()
+        explained = quiet.copy()
         leverage = rules.leverages(np.hstack([sign[:, None] * ends for sign in signs]))
-        isolated[quiet] = leverage < 1 - _ROUNDING
-        return isolated
+        explained[quiet] = leverage < 1 - _ROUNDING
+        return explained
 
     @cached_property
     def _positions(self) -> dict[int, np.ndarray]:
@@ -117,6 +128,10 @@ class TemplateScreen:
         for view in set(range(len(self.screen.cohort.views))) - set(self._positions):
             found |= rules.departures(self._edges(view))[0]
         return found
+
+    @property
+    def _groups(self) -> list[np.ndarray]:
+        return [np.ones(len(self.screen.rows), bool), *self.parts]
 
     @property
     def _n_regions(self) -> int:

@@ -33,6 +33,8 @@ class Group:
         rows: Their scans' positions in the cohort.
         design: Every scan's (scans, columns) covariates, if these people are in a model.
         members: (scans, levels): who has each level of the model's categories.
+        numbers: By the name of each numeric covariate, its first column in the `design`.
+        parts: The names of the groups that it is made up of, if the mean of each can be read.
         strata: Every scan's scanner, numbered from 0, if these people are in a model.
         scarce: The scans in a level that has few people to spare.
         views: The positions of the views that are summed; by default, all.
@@ -53,6 +55,8 @@ class Group:
     rows: np.ndarray
     design: np.ndarray | None = None
     members: np.ndarray | None = None
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    parts: Sequence[str] = ()
     strata: np.ndarray | None = None
     scarce: np.ndarray | None = None
     views: Sequence[int] | None = None
@@ -103,6 +107,11 @@ class SiteData:
     def models(self) -> list[str]:
         """The names of the groups that are in a model."""
         return [name for name, group in self.groups.items() if group.design is not None]
+
+    def parts_of(self, name: str) -> list[np.ndarray]:
+        """For each of a group's `parts`, which of its people are in that."""
+        group = self.groups[name]
+        return [np.isin(group.rows, self.groups[part].rows) for part in group.parts]
 
     def with_all_models_training(self) -> "SiteData":
         """The same data, in which "train" has each person who is in any model."""
@@ -359,6 +368,7 @@ class SiteRun:
         return TemplateScreen(
             replace(self.screen(name), views=None),
             self.policy.min_subjects,
+            () if design is None else self.data.parts_of(name),
             group.people_in_total if pooled else 0,
             quiet,
             [len(scans ^ others) for others in earlier if scans & others],
@@ -443,6 +453,7 @@ class SiteRun:
             0 if self.masking is Masking.NONE else total,
             [np.flatnonzero(level).tolist() for level in levels],
             weighted_alone=alone and modelled,
+            numbers=group.numbers if weights else {},
         )
 
     def record(self, sample: Sample) -> None:

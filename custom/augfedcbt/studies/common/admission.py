@@ -319,9 +319,7 @@ class _Judge:
             return {}
         new, (labels, others) = self.released(name, rows), self._pooled()
         gram = others[0] + differencing.overlaps([*self.before, new], labels)[0]
-        limits = labels, gram, self.site.policy.min_subjects
-        needed = (differencing.cover_needed(sample, new, *limits) for sample in history)
-        return {label: count for counts in needed for label, count in counts.items()}
+        return differencing.cover_needed(history, new, labels, gram, self.site.policy.min_subjects)
 
     def _without_company(self, name: str, rows: np.ndarray) -> np.ndarray:
         """`rows`, less those who are left out for the sake of people at another site."""

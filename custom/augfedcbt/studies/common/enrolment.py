@@ -278,6 +278,12 @@ def enrolled_data(models: Models, site: SiteRun, data: SiteData) -> SiteData:
             found.rows,
             design=matrix,
             members=members,
+            numbers={
+                column.name.casefold(): found.design.owners.index(column.name)
+                for column in found.design.columns
+                if not column.levels and column.name in found.design.owners
+            },
+            parts=model.level_groups(found.design),
             strata=strata,
             scarce=members[:, few].sum(axis=1) > 0,
             views=model.view_positions(site.agreement),

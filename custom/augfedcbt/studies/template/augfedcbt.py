@@ -21,7 +21,7 @@ from augfedcbt.studies.common.models import Models
 from augfedcbt.studies.opening import opening_stages
 from augfedcbt.studies.template.aggregation import Alone, FedAvg
 from augfedcbt.studies.template.final_templates import FinalTemplates
-from augfedcbt.studies.template.groups import group_model, group_stages
+from augfedcbt.studies.template.groups import CheckLevels, group_model, group_stages
 from augfedcbt.studies.template.method import Method
 from augfedcbt.studies.template.models.templates import median_template, spread_and_shift
 from augfedcbt.studies.template.parts import Generated, GeneratorInput
@@ -46,8 +46,10 @@ def stages(choices: Choices, method: Method) -> list[Stage]:
     opening = opening_stages(
         choices, models=models, read_alone=True, pooled=pooled, averaged=pooled
     )
-    closing = group_stages(by, method) if by else []
-    return [*opening, Training(method, rounds), FinalTemplates(method), *closing]
+    training = [Training(method, rounds), FinalTemplates(method)]
+    if by:
+        return [*opening, CheckLevels(), *training, *group_stages(by, method)]
+    return [*opening, *training]
 
 
 def rounds(training: ServerTraining) -> Iterator[Round]:

@@ -5,6 +5,7 @@ regressed on the column, with site and the covariates. A level's template is the
 that level's effect, and a region's test is that of its mean edge.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
@@ -12,11 +13,12 @@ from typing import Annotated
 import numpy as np
 
 from augfedcbt.disclosure import rules
-from augfedcbt.disclosure.declarations import Kind, Sent, Use
+from augfedcbt.disclosure.declarations import Kind, Masking, Refusal, Sent, Use
 from augfedcbt.disclosure.gate import Aggregate
+from augfedcbt.disclosure.stand_ins import TemplateScreen
 from augfedcbt.errors import InputError
 from augfedcbt.federation.agreement import Agreement
-from augfedcbt.federation.messages import Array, Record, Step
+from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.sums import Shapes
@@ -94,6 +96,38 @@ def group_stages(model: Model, method: Method) -> list[Stage]:
         FitModels(Models((of_strengths,))),
         TableOne(Models((model,))),
     ]
+
+
+SIZES = Step("level_sizes", "admit", Nothing, Nothing, abort_on_refusal=True)
+
+
+class CheckLevels(Stage):
+    """Stops before training if some level's template could be solved for its people."""
+
+    name, title = "level_check", "Checking the levels' sizes"
+    preliminary = sees_cohort = True
+
+    def answers(self) -> Answers:
+        return {SIZES: _require_enough_in_each_level}
+
+    def run(self, server: Server) -> None:
+        server.ask(SIZES, Nothing())
+
+
+def _require_enough_in_each_level(site: SiteRun, request: Nothing) -> Nothing:
+    # A level has just one mean, where a site's template comes with several.
+    needed = math.ceil(
+        TemplateScreen(site.screen(TRAIN), site.policy.min_subjects).people_needed / 2
+    )
+    levels = [site.data.groups[name] for name in site.data.groups[TRAIN].parts]
+    if any(0 < (level.people_in_total or len(level.rows)) < needed for level in levels):
+        where = "at each site" if site.masking is Masking.NONE else "in all"
+        raise Refusal(
+            f"with these regions and views, the template of a level could be solved for its people "
+            f"unless it has {needed} {where}, and one has fewer. Add views or sites, leave that "
+            "level out with where, or compare the regions with analysis=contrast."
+        )
+    return Nothing()
 
 
 class EffectsRequest(Progress):

@@ -51,22 +51,30 @@ class MedianLearner:
     data: TrainingData
 
     def train(self, model: Arrays, state: Wire, round_: int) -> LocalRound:
-        """Enough differently weighted sums give the networks back, so the weights stop changing."""
+        """The weights stop changing once new ones, beside the earlier, would show someone.
+
+        The first are grouped, so that a site which can send no others is still near its median.
+        """
         assert self.data.pooled
         sample, iterate = self.data.pooled(), model["median"]
         weights = templates.weiszfeld_weights(iterate, sample.networks)
         # A weight is the inverse of a distance, or zero for a distance of zero.
         loss = float(np.sum(1 / weights[weights > 0]) / weights.size)
-        count = state.get("count", 0)
-        if fixed := count >= sample.most_sums or not sample.may_weigh(weights.sum(axis=1)):
-            weights = state.get("weights", np.ones_like(weights))
+        if "sent" not in state:
+            weights, fixed = templates.grouped_weights(sample.networks, sample.min_subjects), False
+            sent = weights[None]
+        else:
+            sent = np.concatenate([state["sent"], weights[None]])
+            spread = sample.may_weigh(weights.sum(axis=1)) and sample.may_reweigh(sent)
+            if fixed := len(sent) > sample.most_sums or not spread:
+                sent, weights = state["sent"], state["sent"][-1]
         per_person = weights.sum(axis=1)
         shares = weights / np.where(per_person, per_person, 1)[:, None]
         weighted = sample.sum(np.einsum("sijv,sv->sij", sample.networks, shares), per_person)
         totals = sample.sum(np.column_stack([per_person, (weights == 0).sum(axis=1)]))
         update = sample.named({"weighted": weighted, "totals": totals})
         metrics = {"loss": loss} | ({FIXED: 1.0} if fixed else {})
-        return LocalRound(update, {"weights": weights, "count": count + 1}, metrics)
+        return LocalRound(update, {"sent": sent}, metrics)
 
     def validate(self, model: Arrays) -> dict[str, float]:
         score = templates.centeredness(model["median"], self.data.validation)

@@ -97,18 +97,23 @@ def geometric_median(networks: np.ndarray) -> np.ndarray:
     return iterate
 
 
-def grouped_median(networks: np.ndarray, group_size: int) -> np.ndarray:
-    """Nearly the geometric median of `networks`, as a weighted mean in which nobody stands out.
+def grouped_weights(networks: np.ndarray, group_size: int) -> np.ndarray:
+    """Nearly the (subjects, views) weights of the geometric median, but nobody stands out in them.
 
-    The geometric median weights each network by its inverse distance, so beside the plain mean it
-    would show whoever is furthest out. Here each view's networks are sorted by that distance, and
-    groups of at least `group_size` of them share one weight.
+    That median weights each network by its inverse distance, so beside the plain mean it would show
+    whoever is furthest out. Here each view's networks are sorted by that distance, and groups of at
+    least `group_size` of them share one weight.
     """
     apart = distances(geometric_median(networks), networks)
     for view in apart.T:
         for group in np.array_split(np.argsort(view), max(1, len(view) // group_size)):
             view[group] = view[group].mean()
-    weights = 1 / np.maximum(apart, COINCIDENT * apart.max() or 1)
+    return 1 / np.maximum(apart, COINCIDENT * apart.max() or 1)
+
+
+def grouped_median(networks: np.ndarray, group_size: int) -> np.ndarray:
+    """The mean of `networks` with their `grouped_weights`."""
+    weights = grouped_weights(networks, group_size)
     return weiszfeld_sums(weights, networks).weighted / weights.sum()
 
 
