@@ -202,7 +202,7 @@ class Sample:
         # The other sites' people are taken to be like this site's, but for the one who is judged.
         others = (self.people_in_total - len(self)) / max(len(self) - 1, 1)
         leverage = here / (here + (1 - here) * (1 + others))
-        return not rules.too_influential(leverage, self.min_subjects).any()
+        return not rules.in_small_group(leverage, self.min_subjects).any()
 
     # What a stage may send.
 

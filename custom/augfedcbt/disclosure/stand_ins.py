@@ -123,10 +123,16 @@ class TemplateScreen:
 
     @cached_property
     def _in_other_views(self) -> np.ndarray:
-        """(people, edges): whose own value enters an edge through a view of another kind."""
+        """(people, edges): whose own value enters an edge through a view of another kind.
+
+        A view that varies less between people than the differences do would hide nothing.
+        """
         found = np.zeros((len(self.screen.rows), math.comb(self._n_regions, 2)), bool)
-        for view in set(range(len(self.screen.cohort.views))) - set(self._positions):
-            found |= rules.departures(self._edges(view))[0]
+        others = set(range(len(self.screen.cohort.views))) - set(self._positions)
+        to_hide = [_variation(self._edges(view)) for view in self._positions if others]
+        for edges in map(self._edges, others):
+            if _variation(edges) >= min(to_hide, default=0):
+                found |= rules.departures(edges)[0]
         return found
 
     @property
@@ -139,6 +145,11 @@ class TemplateScreen:
 
     def _edges(self, view: int) -> np.ndarray:
         return next(features(self.screen.cohort, "edges", self.screen.rows, [view]))
+
+
+def _variation(edges: np.ndarray) -> float:
+    """Between people, in units of the view's mean edge, as a template has it."""
+    return float(np.median(edges.std(axis=0)) / (np.abs(edges).mean() or 1))
 
 
 def with_stand_ins(

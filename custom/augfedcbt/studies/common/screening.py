@@ -162,7 +162,8 @@ class ScreenValues(Stage):
                 if model.term and not model.adjusts:
                     shapes["sparse"][model.key(block)] = shape
                 if self.averaged and block == "edges":
-                    shapes["counts"][model.key(QUIET_EDGES)] = shape[1:]
+                    parts = model.level_groups(_design(party, model)) if model.by_level else ()
+                    shapes["counts"][model.key(QUIET_EDGES)] = 1 + len(parts), shape[1]
         return shapes
 
     # At a site.
@@ -217,7 +218,8 @@ class ScreenValues(Stage):
                 counts = site.exceptions_by_level(model.name, block)
                 reply["counts"][by_level] += np.minimum(counts, minimum)
             if block == "edges" and (quiet := model.key(QUIET_EDGES)) in shapes["counts"]:
-                counts = TemplateScreen(site.screen(model.name), minimum).exceptions()
+                parts = site.data.parts_of(model.name)
+                counts = TemplateScreen(site.screen(model.name), minimum, parts).exceptions()
                 reply["counts"][quiet] += np.minimum(counts, minimum)
         return Exceptions(**reply)
 
