@@ -16,6 +16,8 @@ UNITS = ("person", "scan", "record")
 Identities = Mapping[str, Sequence[str]]
 _LEVEL = "#"
 _ROUNDING = 1e-6
+# Any further sum raises everyone's leverage a little, and leaving people out cannot prevent that.
+_NOTICEABLE = 0.04
 
 
 @dataclass(frozen=True)
@@ -258,13 +260,12 @@ def without_exposure(
 def _alike(
     rows: np.ndarray, who: Identities, shown: Mapping[str, set[str]], before: Sequence[Released]
 ) -> np.ndarray:
-    """Those of `rows` who would best hide someone who is `shown`: those with the same levels."""
+    """Those of `rows` who would best hide someone who is `shown`: those in the same groups."""
     unit = next(unit for unit in UNITS if shown[unit])
     person, names = min(shown[unit]), np.array(who[unit])[rows]
-    levels = [group for sample in before for group in list(sample.groups(unit).values())[1:]]
-    unshared = sum((~np.isin(names, level) for level in levels if person in level), 0 * rows)
-    # Company that all differs from the person in one way could be told apart by that.
-    return rows if unshared.min() and len(rows) % 2 else rows[unshared == unshared.min()]
+    groups = [group for sample in before for group in sample.groups(unit).values()]
+    unshared = sum((np.isin(names, group) != (person in group) for group in groups), 0 * rows)
+    return rows[unshared == unshared.min()]
 
 
 def company(rows: np.ndarray, who: Identities, count: int, scarce: np.ndarray | None) -> list[int]:
@@ -297,4 +298,4 @@ def _worse(
     """Who is past a limit on leverage, and further than the `earlier` sums alone left them."""
     now = rules.leverages(weights, gram)
     before = rules.leverages(weights[:, earlier], gram[np.ix_(earlier, earlier)])
-    return past_limit(now, min_subjects) & (now > before + _ROUNDING)
+    return past_limit(now, min_subjects) & (now > before + _NOTICEABLE)

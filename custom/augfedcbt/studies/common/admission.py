@@ -13,7 +13,7 @@ from augfedcbt.disclosure import differencing
 from augfedcbt.disclosure.declarations import Kind, Masking, Refusal, Sent, Use
 from augfedcbt.disclosure.differencing import UNITS, Released, sample_of
 from augfedcbt.disclosure.split import Counts, Headcount
-from augfedcbt.federation.messages import Array, Nothing, Record, Step
+from augfedcbt.federation.messages import Array, Nothing, Number, Record, Step
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.link import StudyStopped
@@ -23,6 +23,7 @@ from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.design import Design
 from augfedcbt.studies.common.enrolment import site_design, site_models
 from augfedcbt.studies.common.models import TRAIN, Model, Models
+from augfedcbt.studies.common.turnover import hidden_in_total, set_aside_alone
 
 DIFFERENCING = "keeping this sample from differing from an earlier one by only a few people"
 _MOST_PASSES = 20
@@ -52,6 +53,7 @@ class PooledOverlaps(Record):
     Attributes:
         counts: That total, or None where there is nothing pooled to compare.
         company: For some groups, a site that is to leave people out for another site's sake.
+        turnover_by_site: Each site is to hide by itself who has joined or left it.
     """
 
     labels: list[str]
@@ -59,6 +61,7 @@ class PooledOverlaps(Record):
     attempt: int = 0
     counts: Array | None = None
     company: dict[str, str] = Field(default_factory=dict)
+    turnover_by_site: bool = False
 
 
 class Admitted(Record):
@@ -72,12 +75,19 @@ class Admitted(Record):
     ]
 
 
+class Trial(Record):
+    sites: Annotated[
+        Number, Sent(Kind.STATISTICS, Use.SUM, "whether it would have to leave anyone out", None)
+    ]
+
+
 class _LeftOut(Record):
     people: int = 0
 
 
 HISTORY = Step("history", "admit", Nothing, History, abort_on_refusal=True)
 OVERLAPS = Step("overlaps", "admit", PooledOverlaps, Overlaps, abort_on_refusal=True)
+TRIAL = Step("admit_trial", "admit", PooledOverlaps, Trial, abort_on_refusal=True)
 ADMIT = Step("admit", "admit", PooledOverlaps, Admitted, abort_on_refusal=True)
 
 
@@ -112,7 +122,12 @@ class Admit(Stage):
     # At a site.
 
     def answers(self) -> Answers:
-        return {HISTORY: self._history, OVERLAPS: self._overlaps, ADMIT: self._admit}
+        return {
+            HISTORY: self._history,
+            OVERLAPS: self._overlaps,
+            TRIAL: self._trial,
+            ADMIT: self._admit,
+        }
 
     def refine(self, site: SiteRun, data: SiteData) -> SiteData:
         if not site.files.has(self.name):
@@ -148,7 +163,23 @@ class Admit(Stage):
         samples = [*site.history(), *self._samples(site)]
         return Overlaps(counts=differencing.overlaps(samples, request.labels))
 
+    def _trial(self, site: SiteRun, request: PooledOverlaps) -> Trial:
+        _, changed, needs_company = self._judged(site, request)
+        return Trial(sites=float(changed or bool(needs_company)))
+
     def _admit(self, site: SiteRun, request: PooledOverlaps) -> Admitted:
+        admitted, changed, needs_company = self._judged(site, request)
+        how = {"judged_against": [sample.label for sample in site.history()]}
+        state = {"groups": admitted, "all": how, "training_people": request.training_people}
+        site.files.write(self.name, state)
+        site.refresh()
+        people = {name: len(site.data.groups[name].rows) for name in Counts.model_fields}
+        return Admitted(people=people, changed=changed, needs_company=needs_company)
+
+    def _judged(
+        self, site: SiteRun, request: PooledOverlaps
+    ) -> tuple[dict[str, dict], bool, list[str]]:
+        """How each group changes, whether any loses people, and those that need company."""
         levels = self._site_levels(site)
         groups = self._groups(site_models(site, self.models), levels)
         others = None
@@ -171,7 +202,9 @@ class Admit(Stage):
                 rows = np.intersect1d(rows, site.data.train)
             elif levels and name == TRAIN:
                 rows = rows[np.isin(rows, np.concatenate([admitted[n]["rows"] for n in levels]))]
-            if not twin:
+            if request.turnover_by_site:
+                rows = np.setdiff1d(rows, set_aside_alone(site))
+            elif not twin:
                 rows, hidden = judge.admit(model, rows)
                 needs_company += [] if hidden else [name]
             changed |= len(rows) < len(group.rows)
@@ -181,12 +214,7 @@ class Admit(Stage):
                 "people_in_total": judge.people_in_total(name),
                 "admitted": "alone" if self._alone(site, name) else "pooled",
             }
-        how = {"judged_against": [sample.label for sample in site.history()]}
-        state = {"groups": admitted, "all": how, "training_people": request.training_people}
-        site.files.write(self.name, state)
-        site.refresh()
-        people = {name: len(site.data.groups[name].rows) for name in Counts.model_fields}
-        return Admitted(people=people, changed=changed, needs_company=needs_company)
+        return admitted, changed, needs_company
 
     # At the server.
 
@@ -211,10 +239,14 @@ class Admit(Stage):
                 request.counts = server.total(OVERLAPS, request, {"counts": shape}).value.counts
                 request.company = dict.fromkeys(sorted(needy), order[turn % len(order)])
                 turn += bool(needy)
+                # Who leaves people out would tell the server at which site a rare level has left.
+                if not attempt and hidden_in_total(server):
+                    trial = server.total(TRIAL, request, {"sites": ()}, every_site=True)
+                    request.turnover_by_site = trial.value.sites > 0.5
             replies = server.ask(ADMIT, request)
             fewer = _update_counts(server, replies)
             left_out.people += fewer if any(model.name == TRAIN for model in groups) else 0
-            changed = any(reply.changed for reply in replies.values())
+            changed = request.turnover_by_site or any(r.changed for r in replies.values())
             wanted = {name for reply in replies.values() for name in reply.needs_company}
             # Each site judged the total with the others' people as they were.
             if not (pooled or levels) or not (changed or wanted):
@@ -328,7 +360,13 @@ class _Judge:
             count = self.site.policy.min_subjects
             return np.setdiff1d(rows, differencing.company(rows, who, count, scarce))
         people = np.array(who[UNITS[0]])
-        groups = {k: v for s in self.site.history() for k, v in s.groups(UNITS[0]).items()}
+        # Sums are centred at each site, so a level that everyone here has weighs nothing in them.
+        groups = {
+            label: members
+            for sample in self.site.history()
+            for label, members in sample.groups(UNITS[0]).items()
+            if label == sample.label or len(members) < len(sample.members[UNITS[0]])
+        }
         # Whoever is in the most groups that still fall short goes first.
         while needed := self._cover_needed(name, rows):
             helps = sum(

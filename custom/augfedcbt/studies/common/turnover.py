@@ -54,6 +54,7 @@ class SetAside(Record):
 
 class _State(Record):
     by_site: dict[str, int] = Field(default_factory=dict)
+    hidden_in_total: bool = False
 
 
 RUNS = Step("earlier_runs", "covariates", Nothing, EarlierRuns, abort_on_refusal=True)
@@ -84,12 +85,11 @@ class HideTurnover(Stage):
         return replace(data, set_aside=site.files.read(self.name)["scans"])
 
     def _hide(self, site: SiteRun, request: Hiding) -> SetAside:
-        who, minimum = site.identities, site.policy.min_subjects
+        who = site.identities
         pooled = request.hidden_in_total and not self.by_site and site.masking is not Masking.NONE
-        earlier = {} if pooled else site.notes_before(_NOTE, site.run)
-        kept = without_few_changes(who, list(earlier.values()), minimum)
+        scans = np.arange(0) if pooled else set_aside_alone(site)
+        kept = np.setdiff1d(np.arange(len(site.source)), scans)
         site.note(_NOTE, site.run, differencing.members_at(who, kept))
-        scans = np.setdiff1d(np.arange(len(site.source)), kept)
         site.files.write(self.name, {"scans": scans.tolist()})
         site.refresh()
         people = np.array(who[UNITS[0]])
@@ -104,9 +104,11 @@ class HideTurnover(Stage):
             if runs:
                 shapes = {"counts": (len(runs), len(UNITS), 2)}
                 total = server.total(COUNT, EarlierRuns(runs=sorted(runs)), shapes, every_site=True)
-                hidden = not rules.too_few(total.value.counts, strictest_minimum(server)).any()
+                counts = total.value.counts.round()
+                hidden = counts.any() and not rules.too_few(counts, strictest_minimum(server)).any()
         replies = server.ask(HIDE, Hiding(hidden_in_total=hidden))
-        server.keep(self.name, _State(by_site={site: r.people for site, r in replies.items()}))
+        people = {site: reply.people for site, reply in replies.items()}
+        server.keep(self.name, _State(by_site=people, hidden_in_total=hidden))
 
     def add_to_result(self, server: Server, result: Result) -> None:
         by_site = server.recall(self.name, _State).by_site
@@ -117,6 +119,18 @@ class HideTurnover(Stage):
                 f"{who} left out, because so few had joined, left or been corrected since an "
                 "earlier study that the counts would have described them."
             )
+
+
+def hidden_in_total(server: Server) -> bool:
+    """At the server: whether people have joined or left, and only the total hides them."""
+    return server.recall(HideTurnover.name, _State).hidden_in_total
+
+
+def set_aside_alone(site: SiteRun) -> np.ndarray:
+    """The scans to do without, for a site to hide by itself who has joined or left it."""
+    earlier = list(site.notes_before(_NOTE, site.run).values())
+    kept = without_few_changes(site.identities, earlier, site.policy.min_subjects)
+    return np.setdiff1d(np.arange(len(site.source)), kept)
 
 
 def _runs(site: SiteRun, request: Nothing) -> EarlierRuns:
