@@ -29,3 +29,9 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the public data in a folder named shared beside the checkout")
     return SHARED
+
+
+@pytest.fixture
+def exact_networks(monkeypatch):
+    """Templates are made of the people as they are, with no stand-ins and no edge unfolded."""
+    monkeypatch.setattr("augfedcbt.disclosure.stand_ins.TemplateScreen.safe_edges", lambda _: ())

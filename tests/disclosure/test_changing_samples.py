@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from augfedcbt.disclosure import differencing, rules
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.studies.common import enrolment, turnover
+from augfedcbt.studies.common import admission, enrolment, turnover
 from augfedcbt.studies.common.turnover import TURNOVER, without_few_changes
 
 CONTRAST = {"analysis": "contrast", "term": "group", "covariates": "age,sex"}
@@ -36,7 +36,7 @@ def read_by_server(monkeypatch, cohorts, folder, run, **settings):
 
 
 def without(cohort, *rows):
-    return cohort.select(np.setdiff1d(range(len(cohort)), rows))
+    return cohort.select([row for row in range(len(cohort)) if row not in rows])
 
 
 @pytest.mark.parametrize("count", [2, 3], ids=["alone", "masked"])
@@ -125,6 +125,71 @@ def test_a_site_that_stays_away_leaves_its_only_woman_in_the_difference(monkeypa
     assert found(tmp_path / "default") < 0.65
     monkeypatch.setattr(differencing, "cover_needed", lambda *_: {})
     assert found(tmp_path / "without") > 0.999
+
+
+def test_sites_that_have_just_one_level_each_cannot_cover_for_it(tmp_path):
+    cohorts = hospitals((60, 44, 36, 30))
+    for name, group in {"A": ["patient"] * 60, "B": ["control"] * 44}.items():
+        cohorts[name] = recoded(cohorts[name], group=group)
+    settings = CONTRAST | {"covariates": [], "features": "measures"}
+    Consortium(cohorts, tmp_path).study("first", **settings)
+    result = Consortium({name: cohorts[name] for name in "ABC"}, tmp_path).study(**settings)
+    assert [site.count("train") for site in result.sites.values()] == [60, 44, 28]
+
+
+def test_a_study_that_ran_before_loses_nobody_after_one_with_more_sites(tmp_path):
+    cohorts, settings = hospitals((60, 44, 36, 30)), CONTRAST | {"features": "measures"}
+    results = [
+        Consortium({s: cohorts[s] for s in sites}, tmp_path).study(f"run{n}", **settings)
+        for n, sites in enumerate(["ABC", "ABCD", "ABC"])
+    ]
+    assert [result.contrast.first.people for result in results] == [140, 170, 140]
+
+
+def test_the_site_that_leaves_out_more_people_is_the_one_that_a_rare_level_has_left(
+    monkeypatch, tmp_path
+):
+    cohorts, settings = hospitals((30,) * 5), CONTRAST | {"covariates": [], "features": "measures"}
+
+    def sites_that_lose_more(folder):
+        Consortium(cohorts, folder).study("first", **settings)
+        # A patient leaves C, and a control each of the others.
+        fewer = {name: without(cohort, int(name == "C")) for name, cohort in cohorts.items()}
+        later = Consortium(fewer, folder).study(**settings)
+        return [name for name, site in later.sites.items() if site.count("train") < 29]
+
+    assert sites_that_lose_more(tmp_path / "default") == list("ABCDE")
+    monkeypatch.setattr(admission, "hidden_in_total", lambda server: False)
+    assert sites_that_lose_more(tmp_path / "without") == ["C"]
+
+
+def test_one_corrected_age_beside_a_new_column_gives_that_persons_scan(monkeypatch, tmp_path):
+    cohorts = hospitals(n_regions=30)
+    ages = np.array(cohorts["A"].covariates["age"], float) + 5 * np.eye(60)[0]
+    corrected = cohorts | {"A": recoded(cohorts["A"], age=ages, hand=["right"] * 60)}
+
+    def found(folder):
+        first, second = (
+            cross_products(monkeypatch, sites, folder, run, **CONTRAST)["cross"]["measures"][:, 0]
+            for run, sites in {"first": cohorts, "second": corrected}.items()
+        )
+        # Each study has its own unit of age.
+        change = second - first * np.sum(first * second) / np.sum(first * first)
+        return likeness(change, cohorts["A"], 0)
+
+    assert found(tmp_path / "default") < 0.7
+    monkeypatch.setattr(differencing, "_corrected", lambda *_: [])
+    assert found(tmp_path / "without") > 0.8
+
+
+def test_a_plan_runs_again_after_each_of_three_withdrawals(tmp_path):
+    cohorts = hospitals((90, 44, 36))
+    models = PLAN["models"] | {"young": {"where": ["age<18"], "covariates": "age"}}
+    settings = PLAN | {"models": models, "features": "measures"}
+    for gone in range(4):
+        fewer = cohorts | {"A": without(cohorts["A"], *range(gone))}
+        result = Consortium(fewer, tmp_path).study(f"run{gone}", **settings)
+        assert result.contrast.first.people >= 170 - 15 * gone
 
 
 def test_two_masked_fits_five_people_apart_give_the_oldest_of_them(monkeypatch):

@@ -5,15 +5,19 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from builders import quick, with_measures
+from builders import quick, recoded, with_measures
 from consortium import Consortium, policy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
+from augfedcbt.data.cohort import Cohort
 from augfedcbt.data.features import differences
-from augfedcbt.disclosure import stand_ins
+from augfedcbt.disclosure.gate import Sample
+from augfedcbt.disclosure.screening import Screen
 from augfedcbt.disclosure.stand_ins import TemplateScreen, with_stand_ins
+from augfedcbt.errors import RunError
+from augfedcbt.studies.template.models.templates import grouped_weights
 
 REGIONS = 34
 TYPICAL = 10 + np.random.default_rng(99).normal(size=(REGIONS, 6))
@@ -97,13 +101,13 @@ def share_of_lone_folds_given(mean, cohorts, weights):
 @pytest.mark.parametrize("sizes", [(70,), (25, 25, 25)], ids=["alone", "masked"])
 def test_a_triangle_in_the_mean_of_many_gives_one_persons_edge(monkeypatch, sizes):
     cohorts = {"ABC"[seed]: site(size, seed, spread=0.1) for seed, size in enumerate(sizes)}
-    networks = np.concatenate([cohort.networks[..., 0] for cohort in cohorts.values()])
-    # The first step towards the median weights each network by the inverse of its size.
-    weights = 1 / np.linalg.norm(networks, axis=(1, 2))
+    # The first step towards the median is a mean with these weights.
+    weights = np.concatenate([grouped_weights(c.networks, 5)[:, 0] for c in cohorts.values()])
 
     def study():
         result = Consortium(cohorts).study(**MEDIAN, view_scale={"view_1": 1})
         assert not any(text.startswith("In the templates") for text in result.warnings)
+        assert any("counted with a minus sign" in text for text in result.notes)
         return result.template.astype(float)
 
     unfolded = study()
@@ -156,29 +160,69 @@ def test_six_views_of_twenty_people_are_averaged_as_they_are():
     np.testing.assert_allclose(result.baseline, plain, atol=1e-6)
 
 
-def test_a_dense_view_of_another_kind_hides_the_differences():
+@pytest.mark.parametrize(("usual", "hidden"), [(-0.5, True), (5, False)], ids=["varied", "steady"])
+def test_a_view_of_another_kind_hides_the_differences_if_it_varies_as_much(usual, hidden):
     cohort = site(6, views=2)
-    other = np.triu(np.random.default_rng(0).uniform(size=(6, REGIONS, REGIONS)), 1)
+    other = np.triu(np.abs(np.random.default_rng(0).normal(usual, 1, (6, REGIONS, REGIONS))), 1)
     networks = np.stack([cohort.networks[..., 0], other + other.swapaxes(1, 2)], axis=-1)
     result = Consortium({"A": replace(cohort, measures=None, networks=networks)}).study(**MEDIAN)
     plain = (networks / result.view_scale).mean(axis=(0, 3))
-    np.testing.assert_allclose(result.baseline, plain, atol=1e-6)
+    assert np.allclose(result.baseline, plain, atol=1e-6) == hidden
 
 
-def test_levels_keep_their_difference_with_stand_ins(monkeypatch):
-    cohorts = {name: site(12, seed) for seed, name in enumerate("ABC")}
-    for name, cohort in cohorts.items():
-        measures = cohort.measures.copy()
-        measures[1::2, TYPICAL[:, 0].argmax()] += 3
-        cohorts[name] = with_measures(measures, cohort.covariates, name)
+def test_the_template_of_a_small_level_can_be_solved_for_its_people(monkeypatch):
+    labels = ["patient"] * 5 + ["control"] * 75
+    cohort = recoded(site(80), group=labels)
+    with pytest.raises(RunError, match="level could be solved for its people unless it has 33"):
+        Consortium({"A": cohort}).study(**MEDIAN, by="group")
+    monkeypatch.setattr(TemplateScreen, "people_needed", 0)
+    monkeypatch.setattr(TemplateScreen, "unfolds", False)
+    result = Consortium({"A": cohort}).study(**MEDIAN, by="group")
+    shift = (result.templates_by["patient"] - result.template)[UPPER] * result.view_scale[0]
+    assert best_match(mean_edges(result) + shift, cohort.measures[:5, :, 0]) > 0.85
 
-    def effect():
-        levels = Consortium(cohorts).study(**MEDIAN, by="group").parts["template"].groups.templates
-        return (levels["patient"] - levels["control"])[TYPICAL[:, 0].argmax()]
 
-    disguised = effect()
-    monkeypatch.setattr(stand_ins, "UNKNOWNS_FOR_AN_EDGE", 0)
-    assert 1e-3 < np.abs(disguised - effect()).max() < 0.2 * effect().mean()
+def test_a_fold_that_is_common_in_all_and_rare_in_a_level_is_unfolded_there():
+    cohort = site(80, spread=0.1)
+    patients = np.equal(cohort.covariates["group"], "patient")
+    screen = TemplateScreen(Screen(cohort, np.arange(80)), 5, [patients, ~patients])
+    (_, edges), everyone, of_patients = *screen.safe_edges(), *screen.exceptions()[:2]
+    rare = (everyone >= 5) & (of_patients > 0) & (of_patients < 5)
+    assert rare.any()
+    np.testing.assert_array_equal((edges[patients] < 0).sum(axis=0)[rare], of_patients[rare])
+
+
+def test_levels_keep_their_difference_in_a_later_study_with_stand_ins(tmp_path):
+    cohorts, top = {}, TYPICAL[:, 0].argmax()
+    for seed, name in enumerate("ABC"):
+        cohort = site(30, seed)
+        cohort.measures[1::2, top] += 3
+        cohorts[name] = with_measures(cohort.measures, cohort.covariates, name)
+    first, later = (
+        Consortium(cohorts, tmp_path).study(run, **MEDIAN, by="group", view_scale={"view_1": scale})
+        for run, scale in {"first": 1, "later": 1.001}.items()
+    )
+    effects = [(r.templates_by["patient"] - r.templates_by["control"])[top] for r in (first, later)]
+    assert any(text.startswith("In the templates") for text in later.warnings)
+    assert 0.01 < np.abs(effects[0] - effects[1]).max() < 0.1 * effects[0].mean()
+
+
+def test_the_plain_average_less_the_median_is_the_most_distant_person(monkeypatch):
+    noise = np.triu(np.random.default_rng(0).normal(size=(27, REGIONS, REGIONS)), 1)
+    noise[0] *= 2
+    networks = (5 + noise + noise.swapaxes(1, 2)) * (1 - np.eye(REGIONS))
+    cohorts = {
+        name: Cohort.from_array(part[..., None], signed=True)
+        for name, part in zip("ABC", np.split(networks, 3), strict=True)
+    }
+
+    def likeness():
+        result = Consortium(cohorts).study(method="fedmedian", final_fit=True, trust="all")
+        return np.corrcoef((result.baseline - result.template)[UPPER], noise[0][UPPER])[0, 1]
+
+    assert likeness() < 0.7
+    monkeypatch.setattr(Sample, "may_reweigh", lambda *_: True)
+    assert likeness() > 0.95
 
 
 @given(st.integers(5, 30), st.integers(0, 30), st.integers(0, 3), st.integers(0, 99))

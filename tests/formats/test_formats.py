@@ -94,15 +94,28 @@ def released_settings(method):
 
 
 @pytest.mark.parametrize("method", ["augdgn", "augfedcbt", "dgn", "fedcbt", "fedcbt-tw"])
-def test_stored_settings_give_the_released_templates(sites, method):
+def test_stored_settings_give_the_released_templates(exact_networks, sites, method):
     assert_released_templates(Consortium(sites).run(stored_study(released_settings(method))))
 
 
+def resumed_without_flare(folder):
+    work = shutil.copytree(FIRST / "simulation" / "unfinished", folder)
+    state = Checkpoint.load(next((work / "flare").rglob(CHECKPOINT_FILE)))
+    cohorts = {name: augfedcbt.load_cohort(work / f"{name}.cohort.npz") for name in "AB"}
+    return Consortium(cohorts, work / "site_files").run(stored_study(state.settings), state)
+
+
+def test_a_stored_simulation_resumes_to_the_stored_template(exact_networks, tmp_path):
+    resumed = resumed_without_flare(tmp_path / "work")
+    np.testing.assert_allclose(resumed.template, np.load(FIRST / "resumed.npy"), **ROUNDING)
+
+
 @pytest.mark.flare
-def test_a_stored_simulation_resumes_elsewhere_and_keeps_the_result_before_it(stored):
+def test_it_resumes_elsewhere_and_keeps_the_result_before_it(stored):
     (stored / "simulation" / "site_files" / "A" / "mine.txt").write_text("mine")
     result = augfedcbt.resume(stored / "simulation")
-    np.testing.assert_allclose(result.template, np.load(stored / "resumed.npy"), **ROUNDING)
+    expected = resumed_without_flare(stored / "work")
+    np.testing.assert_allclose(result.template, expected.template, **ROUNDING)
     assert augfedcbt.load_result(stored / "simulation" / "site_files" / "A").method == "augfedcbt"
     assert (stored / "simulation" / "site_files" / "A" / "mine.txt").exists()
     assert not (stored / "simulation" / "unfinished").exists()

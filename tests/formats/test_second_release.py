@@ -63,7 +63,7 @@ def test_combat_harmonises_as_it_did():
 
 
 @pytest.mark.parametrize("name", ["fedcbt", "contrast"])
-def test_an_interrupted_run_resumes_to_the_stored_result(stored, name):
+def test_an_interrupted_run_resumes_to_the_stored_result(exact_networks, stored, name):
     resumed = augfedcbt.resume(stored / "interrupted" / name)
     expected = augfedcbt.load_result(stored / "results" / name)
     if name == "contrast":

@@ -250,10 +250,11 @@ class Sample:
         """`withheld` as numbers, so that the server knows which sums lack this site."""
         return Aggregate(self.withheld(block).astype(float), (self,), True)
 
-    def stand_ins(self) -> Aggregate:
-        """How many of the `networks` are made up."""
-        count = self._for_templates().n_stand_ins if self._for_templates else 0
-        return Aggregate(float(count), (self,), True)
+    def alterations(self) -> Aggregate:
+        """How many of the `networks` are made up, and then 1 if some edges are unfolded."""
+        screen = self._for_templates and self._for_templates()
+        counts = [screen.n_stand_ins, screen.unfolds] if screen else [0, 0]
+        return Aggregate(np.array(counts, float), (self,), True)
 
     def fitted(self, function: Callable[["Sample"], Any]) -> Aggregate:
         """What an algorithm makes of the whole sample: weights, a template or its own effects."""

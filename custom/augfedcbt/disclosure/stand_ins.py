@@ -74,23 +74,29 @@ class TemplateScreen:
             return min(max(math.ceil(needed * people / total), self.min_subjects), people)
         return 0
 
+    @property
+    def unfolds(self) -> bool:
+        """Whether some edges are to be unfolded. Those of stand-ins alone need not be."""
+        return bool(
+            self._positions and self.n_stand_ins < len(self.screen.rows) and self._isolated.any()
+        )
+
     def safe_edges(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each view that has to change, and its (people, edges). An unfolded edge is negative."""
         people = len(self.screen.rows)
-        real = self.n_stand_ins < people
         # Known draws would mark each person's place in a sum that is weighted by covariates.
-        hides = real or self.design is not None
+        hides = self.n_stand_ins < people or self.design is not None
         random = random_stream(self.secret if hides else 0, self.site, "stand-ins")
         replaced = random.permutation(people) < self.n_stand_ins
         for view, values in self._positions.items():
             if self.n_stand_ins:
                 signed = differences(with_stand_ins(values, replaced, self.design, random))
                 edges = np.abs(signed)
-            elif self._isolated.any():
+            elif self.unfolds:
                 signed, edges = differences(values), self._edges(view)
             else:
                 return
-            if real:
+            if self.unfolds:
                 edges[rules.rarer_side(signed) & self._isolated] *= -1
             yield view, edges
 

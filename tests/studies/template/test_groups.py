@@ -11,7 +11,6 @@ from consortium import Consortium, Killed, policy
 
 import augfedcbt
 from augfedcbt import Cohort, InputError
-from augfedcbt.disclosure.stand_ins import TemplateScreen
 from augfedcbt.studies.template.result import file_names
 
 BY = quick(method="fedcbt", by="group", covariates="age,sex")
@@ -122,10 +121,9 @@ def test_a_level_of_a_few_people_gets_no_template():
 @pytest.mark.parametrize("secure", [False, "auto"])
 @pytest.mark.parametrize("protected", [False, True])
 def test_a_level_and_an_earlier_study_do_not_give_a_person_back(
-    monkeypatch, tmp_path, secure, protected
+    exact_networks, tmp_path, secure, protected
 ):
     """The earlier study had all patients but one, whose network the two would then show."""
-    monkeypatch.setattr(TemplateScreen, "safe_edges", lambda self: ())
     cohorts = sites((60,) * 3, n_views=1, n_regions=8)
     cohorts = {name: replace(cohort, measures=None) for name, cohort in cohorts.items()}
     for name, cohort in cohorts.items():

@@ -105,7 +105,10 @@ class HideTurnover(Stage):
                 shapes = {"counts": (len(runs), len(UNITS), 2)}
                 total = server.total(COUNT, EarlierRuns(runs=sorted(runs)), shapes, every_site=True)
                 counts = total.value.counts.round()
-                hidden = counts.any() and not rules.too_few(counts, strictest_minimum(server)).any()
+                hidden = (
+                    bool(counts.any())
+                    and not rules.too_few(counts, strictest_minimum(server)).any()
+                )
         replies = server.ask(HIDE, Hiding(hidden_in_total=hidden))
         people = {site: reply.people for site, reply in replies.items()}
         server.keep(self.name, _State(by_site=people, hidden_in_total=hidden))

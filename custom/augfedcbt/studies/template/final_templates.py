@@ -41,9 +41,9 @@ class SiteTemplate(Record):
     baseline: Annotated[
         Array | None, Sent(Kind.BASELINE, Use.MEAN, "the plain mean over its subjects and views")
     ] = None
-    stand_ins: Annotated[
-        dict[str, Number],
-        Sent(Kind.STATISTICS, Use.SUM, "how many made-up people stood in for its own"),
+    altered: Annotated[
+        dict[str, Array],
+        Sent(Kind.STATISTICS, Use.SUM, "how many stand-ins it used, and whether it unfolded edges"),
     ]
     cbt_ratio: Annotated[
         Number | None,
@@ -62,11 +62,12 @@ class Scores(Record):
     ] = None
 
 
-class _State(Record):
+class _Made(Record):
     templates: Arrays = Field(default_factory=dict)
     baseline: Array | None = None
     site_baselines: Arrays = Field(default_factory=dict)
     cbt_ratio: float | None = None
+    unfolded: bool = False
 
 
 TEMPLATE = Step("template", "template", TemplateRequest, SiteTemplate)
@@ -90,8 +91,10 @@ class FinalTemplates(Stage):
         template, model = training.template(), training.model
         site.files.write(_SITE_FILE, {"template": template.value, "model": model})
         summed = site.sample() if self.method.one_template else sample
-        counts = dict(zip(_MADE_OF_PEOPLE, (summed.stand_ins(), sample.stand_ins()), strict=True))
-        fields = {"template": template, "stand_ins": Aggregate.joined(counts)}
+        counts = dict(
+            zip(_MADE_OF_PEOPLE, (summed.alterations(), sample.alterations()), strict=True)
+        )
+        fields = {"template": template, "altered": Aggregate.joined(counts)}
         means = sample.networks.mean(axis=3, dtype=np.float64)
         # Two exact means would give each edge that just one of the people between them has.
         sparse = np.mean(means[:, *np.triu_indices(means.shape[1], 1)] == 0) > _SPARSE
@@ -122,13 +125,14 @@ class FinalTemplates(Stage):
         # Without one site it is no plain average, and against another total it shows that site.
         allowed = not any(Kind.BASELINE in site.withholds for site in server.state.sites.values())
         request = TemplateRequest(**progress, with_baseline=allowed)
-        counted = dict.fromkeys(_MADE_OF_PEOPLE, ())
-        shapes: Shapes = {"template": shape, "baseline": shape, "stand_ins": counted}
+        counted = dict.fromkeys(_MADE_OF_PEOPLE, (2,))
+        shapes: Shapes = {"template": shape, "baseline": shape, "altered": counted}
         made = server.total(TEMPLATE, request, shapes)
-        _warn_of_stand_ins(server, made.value.stand_ins)
+        _warn_of_stand_ins(server, made.value.altered)
         templates = {site: reply.template for site, reply in made.own.items()}
         templates[CONSORTIUM] = made.value.template.astype(np.float32)
-        state = _State(templates=templates, cbt_ratio=made.value.cbt_ratio)
+        state = _Made(templates=templates, cbt_ratio=made.value.cbt_ratio)
+        state.unfolded = any(unfolds > 0.5 for _, unfolds in made.value.altered.values())
         means = {s: reply.baseline for s, reply in made.own.items() if reply.baseline is not None}
         if allowed and made.value.baseline is not None and len(means) == len(made.own):
             state.baseline, state.site_baselines = made.value.baseline.astype(np.float32), means
@@ -148,7 +152,7 @@ class FinalTemplates(Stage):
         server.state.stages[self.name] = state.model_dump()
 
     def add_to_result(self, server: Server, result: Result) -> None:
-        made, state = templates_of(result), server.recall(self.name, _State)
+        made, state = templates_of(result), server.recall(self.name, _Made)
         made.templates, made.one_template = state.templates, self.method.one_template
         made.baseline, made.site_baselines = state.baseline, state.site_baselines
         if fault := _fault(result, state.cbt_ratio):
@@ -158,6 +162,12 @@ class FinalTemplates(Stage):
                 result.warnings.append(
                     f"{name} has too few subjects to keep any aside for testing."
                 )
+        if state.unfolded:
+            result.notes.append(
+                "Where only a few people had two regions in the other order, their edge was "
+                "counted with a minus sign, as a mean would otherwise have shown it. So such edges "
+                "are slightly smaller than in an exact mean."
+            )
         if server.masking is Masking.ALL:
             result.notes.append(
                 "The sums were masked, so the sites' own templates, plain averages, curves and "
@@ -180,8 +190,8 @@ def _score(site: Site, request: Candidates) -> Fields:
     return {"scores": sample.scores(lambda test: {n: centeredness(t, test) for n, t in templates})}
 
 
-def _warn_of_stand_ins(server: Server, counts: dict[str, float]) -> None:
-    if found := {name: round(float(count)) for name, count in counts.items() if count > 0.5}:
+def _warn_of_stand_ins(server: Server, altered: Arrays) -> None:
+    if found := {name: round(count) for name, (count, _) in altered.items() if count > 0.5}:
         server.warn(
             f"In the {' and '.join(found)}, {max(found.values())} people were replaced by made-up "
             "ones with their site's regional means and spreads. A mean of so few networks, or its "
