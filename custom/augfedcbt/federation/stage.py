@@ -9,7 +9,8 @@ from augfedcbt.disclosure.gate import Aggregate
 from augfedcbt.federation.messages import Record, Step
 from augfedcbt.federation.result import Part, Result
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.data import SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.settings.choices import Choices
 from augfedcbt.settings.study import StudySettings
 

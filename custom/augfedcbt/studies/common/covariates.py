@@ -12,7 +12,8 @@ from augfedcbt.federation.messages import Record, Step
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.link import StudyStopped
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.data import SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Reading, Stage
 from augfedcbt.studies.common import enrolment
 from augfedcbt.studies.common.columns import ColumnAgreement

@@ -22,7 +22,8 @@ from augfedcbt.disclosure.split import Headcount
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Arrays, Nothing, Record, Step
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.data import SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Stage
 from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.enrolment import site_models, strictest_minimum

@@ -15,7 +15,8 @@ from augfedcbt.disclosure.gate import Sample
 from augfedcbt.disclosure.split import Counts, Headcount
 from augfedcbt.federation.messages import Array, Record
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import Group, Site, SiteData, SiteRun
+from augfedcbt.federation.site.data import Group, SiteData
+from augfedcbt.federation.site.run import Site, SiteRun
 from augfedcbt.studies.common.coding import column_texts
 from augfedcbt.studies.common.design import Design, as_number
 from augfedcbt.studies.common.models import TRAIN, Model, Models

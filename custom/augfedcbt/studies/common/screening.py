@@ -22,7 +22,8 @@ from augfedcbt.disclosure.stand_ins import QUIET_EDGES, TemplateScreen
 from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import Group, SiteData, SiteRun
+from augfedcbt.federation.site.data import Group, SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Stage
 from augfedcbt.studies.common.covariates import enrolment_of
 from augfedcbt.studies.common.design import Design

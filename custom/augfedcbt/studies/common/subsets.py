@@ -11,7 +11,8 @@ from augfedcbt.data.conditions import ORDERS, Condition
 from augfedcbt.disclosure.declarations import Refusal
 from augfedcbt.disclosure.split import Split, split_people
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import Group, SiteData, SiteRun
+from augfedcbt.federation.site.data import Group, SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Reading, Stage
 from augfedcbt.studies.common.coding import column_texts
 from augfedcbt.studies.common.design import as_number, level_key

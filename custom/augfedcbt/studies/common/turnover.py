@@ -19,7 +19,8 @@ from augfedcbt.disclosure.split import Headcount
 from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.data import SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Stage
 from augfedcbt.studies.common.enrolment import strictest_minimum
 

@@ -8,7 +8,8 @@ from augfedcbt.data.cohort import Cohort
 from augfedcbt.disclosure.declarations import Masking
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.data import SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Analysis, Answers, Stage
 from augfedcbt.settings.choices import Choices
 from augfedcbt.settings.study import StudySettings

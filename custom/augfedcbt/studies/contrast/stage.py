@@ -14,7 +14,7 @@ from augfedcbt.federation.agreement import Agreement
 from augfedcbt.federation.messages import Array, Record, Step
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.link import StudyStopped
-from augfedcbt.federation.site.run import Site, SiteRun
+from augfedcbt.federation.site.run import Site
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.studies.common import regression
 from augfedcbt.studies.common.covariates import enrolment_of
@@ -144,7 +144,6 @@ class FitModels(Stage):
 
     models: Models
     name, title = "fits", "Fitting the contrast"
-    sees_cohort = True
 
     # At a site.
 
@@ -163,8 +162,7 @@ class FitModels(Stage):
         models = weighted_models(site_models(site, self.models))
         return SiteWeights(site, models, checked.gram, checked.people, checked.weights)
 
-    def _sums(self, run: SiteRun, checked: CheckedModels) -> Fields:
-        site = run.gated
+    def _sums(self, site: Site, checked: CheckedModels) -> Fields:
         models, sums = self._site_models(site), defaultdict[str, dict[str, Aggregate]](dict)
         for model, _, _ in models:
             for block in model.blocks(site.agreement) if site.has(model.name) else ():
@@ -173,11 +171,10 @@ class FitModels(Stage):
         shapes = _merged((shapes for _, _, shapes in models), RegressionSums)
         fields = {field: Aggregate.joined(sums[field], shapes[field]) for field in shapes}
         weights = self._weights(site, checked)
-        standing_out = weights.standing_out(WeightNotes(run, weights).weighed_otherwise)
+        standing_out = weights.standing_out(WeightNotes(site, weights).weighed_otherwise)
         return fields | {"standing_out": standing_out}
 
-    def _residuals(self, run: SiteRun, fits: PooledFits) -> Fields:
-        site = run.gated
+    def _residuals(self, site: Site, fits: PooledFits) -> Fields:
         models, sums = self._site_models(site), defaultdict[str, dict[str, Aggregate]](dict)
         weights = self._weights(site, fits.checked)
         for model, design, _ in models:
@@ -194,7 +191,7 @@ class FitModels(Stage):
                 if block == "edges" and model.robust:
                     by_edge = fits.deviations[key].max(axis=1) > 0
                     by_edge[views or []] = False
-                    WeightNotes(run, weights).note(model, by_edge)
+                    WeightNotes(site, weights).note(model, by_edge)
                 for field, value in found.items():
                     sums[field][key] = value
         shapes = _merged((_residual_shapes(*m, fits, site.agreement) for m in models), ResidualSums)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from augfedcbt.federation.site.run import SiteRun
+from augfedcbt.federation.site.run import Site
 from augfedcbt.studies.common.models import Model
 from augfedcbt.studies.common.weight_sums import SiteWeights
 
@@ -19,7 +19,7 @@ from augfedcbt.studies.common.weight_sums import SiteWeights
 class WeightNotes:
     """The ledger has a kind of note for each view of some people, and a mark for each weighting."""
 
-    site: SiteRun
+    site: Site
     weights: SiteWeights
 
     def _by_view(self, model: Model) -> Iterator[tuple[str, list[str]]]:
@@ -28,7 +28,7 @@ class WeightNotes:
         A mark covers the models before it too, as they decide whether its errors are pooled.
         """
         site, models = self.site, self.weights.models
-        scans = [site.identities["scan"][row] for row in site.data.groups[model.name].rows]
+        scans = site.scans(model.name)
         for view in model.view_positions(site.agreement):
             digest = hashlib.sha256(repr((sorted(scans), site.agreement.views[view])).encode())
             kind, marks = f"edge weights {digest.hexdigest()}", []

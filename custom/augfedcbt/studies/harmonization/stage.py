@@ -20,7 +20,8 @@ from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.result import Part, Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.link import StudyStopped
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.data import SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.studies.common.design import Design
 from augfedcbt.studies.common.enrolment import design_of

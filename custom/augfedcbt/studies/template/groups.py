@@ -22,7 +22,8 @@ from augfedcbt.federation.messages import Array, Nothing, Record, Step
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.sums import Shapes
-from augfedcbt.federation.site.run import SiteData, SiteRun
+from augfedcbt.federation.site.data import SiteData
+from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Fields, Stage
 from augfedcbt.settings.choices import Choices
 from augfedcbt.settings.fields import SettingsGroup
