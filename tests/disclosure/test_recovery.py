@@ -10,6 +10,7 @@ from scipy.optimize import least_squares, minimize
 
 import augfedcbt
 from augfedcbt.disclosure import rules
+from augfedcbt.disclosure.gate import Sample
 from augfedcbt.disclosure.screening import Screen, exposed_features
 from augfedcbt.studies.common import differences
 
@@ -150,7 +151,10 @@ def test_many_reweighted_sums_give_every_network_of_a_small_site(monkeypatch):
     assert any("near the median" in note for note in result.notes)
     monkeypatch.setattr(rules, "most_sums", lambda people: 1000)
     monkeypatch.setattr(rules, "too_influential", lambda leverage, _: nobody(leverage))
+    monkeypatch.setattr(Sample, "may_reweigh", lambda *_: True)
     result, iterates, sent = overheard()
+    # The first round's weights are grouped, and the later ones are Weiszfeld's.
+    iterates, sent = iterates[1:], sent[1:]
     span, (basis, sizes, _) = np.linalg.svd(sent[:, :-1])[2][:5], np.linalg.svd(sent)
 
     def misfit(flat, precision):

@@ -265,7 +265,8 @@ def _alike(
     person, names = min(shown[unit]), np.array(who[unit])[rows]
     groups = [group for sample in before for group in sample.groups(unit).values()]
     unshared = sum((np.isin(names, group) != (person in group) for group in groups), 0 * rows)
-    return rows[unshared == unshared.min()]
+    # Company that all differs from the person in one way could be told apart by that.
+    return rows if unshared.min() and len(rows) % 2 else rows[unshared == unshared.min()]
 
 
 def company(rows: np.ndarray, who: Identities, count: int, scarce: np.ndarray | None) -> list[int]:

@@ -39,7 +39,9 @@ def planted(cohorts, region, factor=1.3):
 
 
 @pytest.mark.parametrize("secure", [False, "auto", True])
-def test_the_tests_and_templates_are_those_of_a_pooled_regression_of_the_cbts(secure):
+def test_the_tests_and_templates_are_those_of_a_pooled_regression_of_the_cbts(
+    exact_networks, secure
+):
     cohorts = sites(group=np.resize(["control", "mild", "severe"], 36), sizes=(36, 36, 36))
     result = augfedcbt.run(cohorts, secure=secure, **BY)
     cbts = np.concatenate([augfedcbt.score(result, c).cbts for c in cohorts.values()]).astype(float)

@@ -46,7 +46,7 @@ def stages(choices: Choices, method: Method) -> list[Stage]:
     opening = opening_stages(
         choices, models=models, read_alone=True, pooled=pooled, averaged=pooled
     )
-    training = [Training(method, rounds), FinalTemplates(method)]
+    training = [Training(method, rounds), FinalTemplates(method, by_level=by is not None)]
     if by:
         return [*opening, CheckLevels(), *training, *group_stages(by, method)]
     return [*opening, *training]

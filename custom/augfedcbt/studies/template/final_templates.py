@@ -29,7 +29,6 @@ _CLEARLY_BEHIND = 0.05
 _DIVERGED_RATIO = 1.25
 # The share of absent edges from which networks count as sparse.
 _SPARSE = 0.05
-_MADE_OF_PEOPLE = ("templates", "plain averages")
 
 
 class TemplateRequest(Progress):
@@ -76,10 +75,21 @@ SCORE = Step("score", "score", Candidates, Scores)
 
 @dataclass(frozen=True)
 class FinalTemplates(Stage):
-    """The consortium's template is the sites' mean. Under masks, theirs stay with them."""
+    """The consortium's template is the sites' mean. Under masks, theirs stay with them.
+
+    Attributes:
+        by_level: A template of each level follows.
+    """
 
     method: Method
+    by_level: bool = False
     name, title = "templates", "Making and scoring templates"
+
+    @property
+    def _read_alone(self) -> dict[str, bool]:
+        """For each thing that is made of networks, whether the rules bind it site by site."""
+        made = {"templates": not self.method.one_template, "plain averages": True}
+        return made | ({"levels' templates": False} if self.by_level else {})
 
     # At a site.
 
@@ -90,10 +100,9 @@ class FinalTemplates(Stage):
         training, sample = SiteTraining(site, self.method, request), site.sample(alone=True)
         template, model = training.template(), training.model
         site.files.write(_SITE_FILE, {"template": template.value, "model": model})
-        summed = site.sample() if self.method.one_template else sample
-        counts = dict(
-            zip(_MADE_OF_PEOPLE, (summed.alterations(), sample.alterations()), strict=True)
-        )
+        counts = {
+            name: site.sample(alone=alone).alterations() for name, alone in self._read_alone.items()
+        }
         fields = {"template": template, "altered": Aggregate.joined(counts)}
         means = sample.networks.mean(axis=3, dtype=np.float64)
         # Two exact means would give each edge that just one of the people between them has.
@@ -125,7 +134,7 @@ class FinalTemplates(Stage):
         # Without one site it is no plain average, and against another total it shows that site.
         allowed = not any(Kind.BASELINE in site.withholds for site in server.state.sites.values())
         request = TemplateRequest(**progress, with_baseline=allowed)
-        counted = dict.fromkeys(_MADE_OF_PEOPLE, (2,))
+        counted = dict.fromkeys(self._read_alone, (2,))
         shapes: Shapes = {"template": shape, "baseline": shape, "altered": counted}
         made = server.total(TEMPLATE, request, shapes)
         _warn_of_stand_ins(server, made.value.altered)
