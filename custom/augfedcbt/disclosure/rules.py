@@ -1,6 +1,6 @@
 """The rules that keep one person's values from being solved for. Each is stated here, once.
 
-They close known leaks, and prove nothing. docs/privacy.md says what each one prevents.
+They close known leaks, and prove nothing. docs/rules.md says what each one prevents.
 """
 
 import numpy as np
