@@ -153,6 +153,27 @@ def test_two_plain_averages_one_view_apart_give_that_view(tmp_path):
     assert error(tmp_path / "default", policy()) > 0.05
 
 
+def test_six_plain_averages_with_other_scales_give_each_view(tmp_path):
+    cohort, scales = site(25, views=6), 1 + np.eye(6)
+
+    def errors(folder, rules):
+        results = [
+            Consortium({"A": cohort}, folder, {"A": rules}).study(
+                f"run{n}", **MEDIAN, view_scale=dict(zip(cohort.views, row, strict=True))
+            )
+            for n, row in enumerate(scales.tolist())
+        ]
+        means = np.array([result.baseline[UPPER] for result in results])
+        views = cohort.networks.mean(axis=0)[UPPER].T
+        inexact = np.abs(means - 1 / scales / 6 @ views).max(axis=1) > 1e-5
+        return np.abs(np.linalg.solve(1 / scales / 6, means) - views).mean(), inexact.tolist()
+
+    assert errors(tmp_path / "unwary", policy(refuse_differencing=False))[0] < 1e-4
+    error, inexact = errors(tmp_path / "default", policy())
+    assert error > 0.05
+    assert inexact == [False] * 3 + [True] * 3
+
+
 def test_six_views_of_twenty_people_are_averaged_as_they_are():
     cohort = site(20, views=6)
     result = Consortium({"A": cohort}).study(**MEDIAN)

@@ -16,6 +16,7 @@ from local_federation import ADMIN, SERVER, LocalFederation
 from simulator import ROOT, add_faults, faulty_job, tapped
 
 import augfedcbt
+from augfedcbt.disclosure.ledger import LEDGER_FILE
 from augfedcbt.federation.checkpoint import Checkpoint
 from augfedcbt.flare.layout import Status
 
@@ -68,7 +69,7 @@ def test_an_interrupted_rehearsal_stops_what_it_started(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def federation(tmp_path_factory):
+def running_federation(tmp_path_factory):
     """Its last site forbids code in jobs, so it is dropped from any job that carries faults."""
     federation = LocalFederation(tmp_path_factory.mktemp("federation"), sites=SITES)
     rehearsal.set_up(federation)
@@ -76,6 +77,14 @@ def federation(tmp_path_factory):
         augfedcbt.init_site(federation.kit(site), forbid_code=False)
     with federation.running():
         yield federation
+
+
+@pytest.fixture
+def federation(running_federation):
+    """With empty ledgers, since another test's templates would alter this one's."""
+    for ledger in running_federation.folder.rglob(LEDGER_FILE):
+        ledger.unlink()
+    return running_federation
 
 
 def finish(federation, job):

@@ -33,6 +33,7 @@ class TemplateScreen:
         people_in_total, pooled_quiet: If the server reads only a masked total: its people, and the
             edges to which too few of them are `exceptions`.
         apart: By how many people they differ from each earlier template that had some of them.
+        rescalings: How many earlier templates were of just these networks, with other scales.
         design: Their (people, columns) covariates, if the mean is weighted by any.
         site, secret: These key the random draws.
     """
@@ -43,6 +44,7 @@ class TemplateScreen:
     people_in_total: int = 0
     pooled_quiet: np.ndarray | None = None
     apart: Sequence[int] = ()
+    rescalings: int = 0
     design: np.ndarray | None = None
     site: str = ""
     secret: int = 0
@@ -70,7 +72,12 @@ class TemplateScreen:
         people, total = len(self.screen.rows), max(self.people_in_total, len(self.screen.rows))
         if total < needed:
             return people
-        if self.apart and (min(self.apart) < needed or self._isolated.any()):
+        close = self.apart and (min(self.apart) < needed or self._isolated.any())
+        # Each mean with other scales lets one more view be taken out.
+        views = len(self._positions)
+        share = 1 - self.rescalings / views
+        thinned = self.rescalings > 0 and views > 1
+        if close or (thinned and (share <= 0.5 or total * share < needed or self._isolated.any())):
             return min(max(math.ceil(needed * people / total), self.min_subjects), people)
         return 0
 

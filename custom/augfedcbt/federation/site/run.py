@@ -267,12 +267,20 @@ class SiteRun:
     ) -> TemplateScreen:
         group, agreement = self.data.groups[name], self.agreement
         scans = {self.identities["scan"][row] for row in group.rows}
+        layout = repr((agreement.regions, agreement.views, self.settings.harmonize))
         # A typical edge is of all sites' people, so it changes with any of them.
         sizes = [f"{size:.6g}" for size in (*agreement.view_scale, *agreement.typical_edge)]
-        facts = sorted(scans), agreement.regions, agreement.views, sizes, self.settings.harmonize
-        mark = hashlib.sha256(repr(facts).encode()).hexdigest()
-        self.note("template", mark, sorted(scans))
-        earlier = map(set, self.notes_before("template", mark).values())
+        mark = hashlib.sha256(repr((sorted(scans), layout, sizes)).encode()).hexdigest()
+        self.note("template", mark, [sorted(scans), layout, group.people_in_total])
+        apart, rescalings = [], 0
+        for people, its_layout, total in self.notes_before("template", mark).values():
+            if scans.isdisjoint(people):
+                continue
+            if scans != set(people) or its_layout != layout:
+                apart.append(len(scans ^ set(people)))
+            else:
+                rescalings += 1
+                apart += [abs(group.people_in_total - total)] if pooled else []
         quiet = (group.exposed or {}).get(QUIET_EDGES) if pooled else None
         return TemplateScreen(
             replace(self.screen(name), views=None),
@@ -280,7 +288,8 @@ class SiteRun:
             () if design is None else self.data.parts_of(name),
             group.people_in_total if pooled else 0,
             quiet,
-            [len(scans ^ others) for others in earlier if scans & others],
+            apart,
+            rescalings,
             design,
             self.name,
             int(mark, 16),
