@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from augfedcbt.disclosure import differencing, rules
 from augfedcbt.federation.server.coordinator import Server
-from augfedcbt.studies.common import admission, enrolment, turnover
+from augfedcbt.studies.common import admission, covariates, turnover
 from augfedcbt.studies.common.turnover import TURNOVER, without_few_changes
 
 CONTRAST = {"analysis": "contrast", "term": "group", "covariates": "age,sex"}
@@ -52,7 +52,7 @@ def test_counts_before_and_after_a_withdrawal_give_that_persons_levels(
         fewer = cohorts | {"A": without(cohorts["A"], by_sex[sex])}
         read = read_by_server(monkeypatch, fewer, folder, "second", **PLAN)
         # These are keyed by the whole cohort, and tell nothing to someone who lacks it.
-        secret = {"export", "sets", "matches"}
+        secret = {"export", "sets", "spread", "matches"}
         return [
             (step, site, {name: value for name, value in reply.items() if name not in secret})
             for step, site, reply in read
@@ -236,14 +236,24 @@ def test_harmonising_reweights_sites_and_gives_the_only_woman_of_one(monkeypatch
         return max(likeness(after - ratio * before, cohorts["A"], 0) for ratio in np.r_[0.5:2:0.02])
 
     assert found() < 0.5
-    sets = enrolment._Covariates.singled_out
-
-    def only_in_the_total(covariates, site, rows):
-        found = sets(covariates, site, rows)
-        return found & (np.arange(found.shape[1]) <= found.shape[1] // 2)
-
-    monkeypatch.setattr(enrolment._Covariates, "singled_out", only_in_the_total)
+    monkeypatch.setattr(covariates, "_lone", lambda *_: [])
     assert found() > 0.8
+
+
+def test_a_site_that_takes_its_own_people_out_of_the_result_has_the_only_other_woman(monkeypatch):
+    sexes = {"A": ["F"] + ["M"] * 39, "B": ["F", "F", "M", "M"] * 10, "C": ["M"] * 40}
+    cohorts = {s: people(40, n, n_regions=30, sex=sexes[s]) for n, s in enumerate(sexes)}
+    women = np.equal(sexes["B"], "F")
+    of_b = np.tensordot(women - women.mean(), cohorts["B"].measures, 1).T
+
+    def found():
+        result = Consortium(cohorts).study(analysis="contrast", term="sex", reference="M")
+        effects = result.contrast.first.blocks["measures"].effect[0]
+        return likeness(effects * (40 * women.var() + 39 / 40) - of_b, cohorts["A"], 0)
+
+    assert found() < 0.5
+    monkeypatch.setattr(covariates, "_lone", lambda *_: [])
+    assert found() > 0.999
 
 
 def test_someone_alone_on_a_scanner_is_in_the_plain_sums_and_not_the_centred_ones(monkeypatch):

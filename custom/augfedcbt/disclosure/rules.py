@@ -8,6 +8,7 @@ import numpy as np
 from augfedcbt.data.features import median, node_sums
 
 MOST_LEVERAGE = 0.5
+PAIR = 2
 # The server may read one differently weighted sum for every so many people.
 PEOPLE_FOR_A_COLUMN = 3
 PEOPLE_FOR_A_REGION = 2
@@ -147,6 +148,17 @@ def singled_out(
             departing[strata == stratum] = departures(values[strata == stratum])[0]
     in_small_stratum = too_few(np.bincount(strata)[strata], min_subjects)
     return np.column_stack([members, departing, in_small_stratum])
+
+
+def spread_over_sites(counts: np.ndarray, min_subjects: int) -> np.ndarray:
+    """From a site's `counts` of some sets of people, two rows to be added over sites.
+
+    A site can take its own people out of a result, and harmonising can cancel one site's sums. So
+    if just one site has more than a pair of some set, the other sites must have nobody or three.
+    The totals reach `min_subjects` with two such sites, and with three people at the other sites.
+    """
+    many = counts > PAIR
+    return min_subjects * np.array([many / 2, np.where(many, 0, counts) / (PAIR + 1)])
 
 
 def in_a_pair(leverage: np.ndarray, min_subjects: int) -> np.ndarray:

@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
+from augfedcbt.disclosure import rules
 from augfedcbt.disclosure.declarations import Masking
 from augfedcbt.disclosure.split import Counts
 from augfedcbt.federation.messages import Record, Step
 from augfedcbt.federation.result import Result
 from augfedcbt.federation.server.coordinator import Server
 from augfedcbt.federation.server.link import StudyStopped
+from augfedcbt.federation.server.sums import Shapes
 from augfedcbt.federation.site.data import SiteData
 from augfedcbt.federation.site.run import SiteRun
 from augfedcbt.federation.stage import Answers, Reading, Stage
@@ -113,24 +115,26 @@ class Enrol(Stage):
         designs, people, quality, described = ColumnAgreement(self.models).run(server)
         models, minimum = self.models.with_quality(quality), enrolment.strictest_minimum(server)
         request, attempt = Enrolling(designs=designs, people=people, quality=quality), 0
-        harmonize = server.settings.harmonize
+        small = {name: enrolment.small_strata_set(design) for name, design in designs.items()}
         while True:
             replies = server.ask(ENROL, request)
             asked = Tallying(min_subjects=minimum, attempt=(attempt := attempt + 1))
-            shapes = {
+            shapes: Shapes = {
                 "people": {model.name: (1 + len(REASONS),) for model in models},
-                "sets": {n: (enrolment.n_sets(d, harmonize),) for n, d in designs.items()},
+                "sets": {name: (last + 1,) for name, last in small.items()},
+                "spread": {name: (2, last) for name, last in small.items()},
                 "matches": {model.name: (len(model.where),) for model in models},
             }
             tally = server.total(TALLY, asked, shapes, every_site=True).value
             rare = {n: _rare(server, designs[n], sets, minimum) for n, sets in tally.sets.items()}
             # Two larger sites in the total hide those in small strata, who can then stay.
             hidden = sum(reply.people[TRAIN] >= minimum for reply in replies.values()) > 1
-            small = {n: enrolment.small_strata_set(design) for n, design in designs.items()}
             staying = [n for n in rare if hidden and small[n] in rare[n]]
             rare |= {n: [position for position in rare[n] if position != small[n]] for n in staying}
-            if any(rare.values()):
-                request = Enrolling(designs=designs, quality=quality, rare=rare)
+            lone = {n: _lone(server, spread, minimum) for n, spread in tally.spread.items()}
+            if any(rare.values()) or any(lone.values()):
+                lone = {name: sets for name, sets in lone.items() if not rare[name]}
+                request = Enrolling(designs=designs, quality=quality, rare=rare, lone=lone)
                 continue
             for model in models:
                 _require_people(server, model, tally, minimum)
@@ -170,6 +174,14 @@ def _rare(server: Server, design: Design, totals: np.ndarray, min_subjects: int)
         return []
     rare = np.flatnonzero((totals > 1e-6) & ~enrolment.enough(totals, min_subjects)).tolist()
     return [position for position in rare if position < len(design.levels)] or rare
+
+
+def _lone(server: Server, spread: np.ndarray, min_subjects: int) -> list[int]:
+    """The sets that are all at one site, but for one or two people."""
+    if server.masking is Masking.NONE or min_subjects <= rules.PAIR:
+        return []
+    too_few = (spread > 1e-6) & ~enrolment.enough(spread, min_subjects)
+    return np.flatnonzero(too_few.all(axis=0)).tolist()
 
 
 def _require_people(server: Server, model: Model, tally: Tally, min_subjects: int) -> None:

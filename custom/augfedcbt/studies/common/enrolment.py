@@ -41,12 +41,14 @@ class Enrolling(Record):
         people: Roughly how many have the model's numbers at all sites.
         rare: The sets of `rules.singled_out`, of the last designs, whose people are now to be left
             out too. None starts anew.
+        lone: Those sets whose people are to be left out at a site that has just one or two.
     """
 
     designs: dict[str, Design]
     people: dict[str, int] = Field(default_factory=dict)
     quality: str | None = None
     rare: dict[str, list[int]] | None = None
+    lone: dict[str, list[int]] = Field(default_factory=dict)
 
 
 class Enrolled(Record):
@@ -61,7 +63,7 @@ class Tallying(Record):
 
 
 class Tally(Record):
-    """Each dict is by model."""
+    """Each dict is by model. `spread` has the two rows of `rules.spread_over_sites`."""
 
     people: Annotated[
         dict[str, Array],
@@ -70,6 +72,10 @@ class Tally(Record):
     sets: Annotated[
         dict[str, Array],
         Sent(Kind.STATISTICS, Use.SUM, "blurred counts of the people with each level", None),
+    ]
+    spread: Annotated[
+        dict[str, Array],
+        Sent(Kind.STATISTICS, Use.SUM, "blurred counts of the sites that have each level", None),
     ]
     matches: Annotated[
         dict[str, Array],
@@ -105,23 +111,13 @@ class _Covariates(NamedTuple):
         return known[key]
 
     def singled_out(self, site: SiteRun, rows: np.ndarray) -> np.ndarray:
-        """(people, `n_sets`)."""
         minimum = site.policy.min_subjects
-        sets = rules.singled_out(self.matrix[rows], self.members[rows], self.strata[rows], minimum)
-        if not site.settings.harmonize:
-            return sets
-        # Harmonising reweights the sites, so one with many such people may hide none of another's.
-        return np.hstack([sets, (sets & rules.too_few(sets.sum(axis=0), minimum))[:, :-1]])
+        return rules.singled_out(self.matrix[rows], self.members[rows], self.strata[rows], minimum)
 
 
 def small_strata_set(design: Design) -> int:
     """The position of the last set of `rules.singled_out`."""
     return 2 * len(design.levels) + len(design.owners)
-
-
-def n_sets(design: Design, harmonize: bool) -> int:
-    """How many sets of people a model's sums single out."""
-    return small_strata_set(design) + 1 + harmonize * small_strata_set(design)
 
 
 def strictest_minimum(server: Server) -> int:
@@ -194,10 +190,9 @@ def enrol(models: Models, site: SiteRun, request: Enrolling) -> Enrolled:
             found = state.models[model.name]
             sets = _Covariates.of(site, found.design).singled_out(site, found.rows)
             rare = request.rare[model.name]
-            in_small_strata = rare == [small_strata_set(found.design)]
-            _leave_out(
-                found, SMALL_SITE if in_small_strata else PROTECTED, sets[:, rare].any(axis=1)
-            )
+            lone = [n for n in request.lone.get(model.name, ()) if sets[:, n].sum() <= rules.PAIR]
+            reason = SMALL_SITE if rare == [small_strata_set(found.design)] else PROTECTED
+            _leave_out(found, reason, sets[:, [*rare, *lone]].any(axis=1))
         if site.masking is Masking.NONE or not model.small_sites:
             too_few = len(found.rows) < site.policy.min_subjects
             _leave_out(found, SMALL_SITE, np.full(len(found.rows), too_few))
@@ -258,8 +253,10 @@ def tally(models: Models, site: SiteRun, request: Tallying) -> Tally:
         sets[model.name] = covariates.singled_out(site, found.rows).sum(axis=0)
         meeting = (np.delete(having(cohort, c), site.data.set_aside) for c in model.where)
         matches[model.name] = np.array([scans.any() for scans in meeting], dtype=int)
-    sets = blurred(site, sets, request.min_subjects)
-    return Tally(people=people, sets=sets, matches=blurred(site, matches, 1))
+    minimum = max(request.min_subjects, site.policy.min_subjects)
+    spread = {name: rules.spread_over_sites(counts[:-1], minimum) for name, counts in sets.items()}
+    sets, spread = (blurred(site, counts, minimum) for counts in (sets, spread))
+    return Tally(people=people, sets=sets, spread=spread, matches=blurred(site, matches, 1))
 
 
 def enrolled_data(models: Models, site: SiteRun, data: SiteData) -> SiteData:
