@@ -160,11 +160,11 @@ def _heavy_in_a_difference(
         if sample.weights and new.weights and unit in sample.members and sample.label in apart
         if not (sample.summed and new.summed and set(sample.summed).isdisjoint(new.summed))
     ]
-    corrected = {sample.label: _corrected(sample, new, unit, min_subjects) for sample in fits}
     heavy: list[str] = []
     for sample in fits:
-        heavy += corrected[sample.label]
-        if not (apart[sample.label] or corrected[sample.label] or _more_sums(new, sample)):
+        corrected = _corrected(sample, new, unit, min_subjects)
+        heavy += corrected
+        if not (apart[sample.label] or corrected or _more_sums(new, sample)):
             return []  # Such sums have left before.
         for one, other in ((sample, new), (new, sample)):
             names, weights = np.array(one.members[unit]), np.array(one.weights).T

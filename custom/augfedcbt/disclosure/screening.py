@@ -58,14 +58,14 @@ def exposed_by_difference(
             latter may have been an exception.
     """
     counts, at_risk = found
-    if rule == BINARY_EDGES:
-        few = present + absent > 0 and rules.solvable_binary_edges(present + absent, min_subjects)
-        return np.full(n_features("edges", n_regions), few and at_risk.item() > 0.5)
-    if rule == DIFFERENCES:
-        few = present + absent > 0 and rules.solvable_edges(
-            present + absent, n_regions, min_subjects
-        )
-        return np.full(n_features("edges", n_regions), few and at_risk.item() > 0.5)
+    if rule in (BINARY_EDGES, DIFFERENCES):
+        people = present + absent
+        if rule == BINARY_EDGES:
+            solvable = rules.solvable_binary_edges(people, min_subjects)
+        else:
+            solvable = rules.solvable_edges(people, n_regions, min_subjects)
+        shown = people > 0 and solvable and at_risk.item() > 0.5
+        return np.full(n_features("edges", n_regions), shown)
     few = counts < min_subjects - 0.5
     return few & (at_risk > 0.5) & ((counts > 0.5) | (absent > 0)) & (min_subjects > 2)
 

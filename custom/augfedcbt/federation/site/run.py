@@ -266,7 +266,7 @@ class SiteRun:
         self, name: str, pooled: bool, design: np.ndarray | None
     ) -> TemplateScreen:
         group, agreement = self.data.groups[name], self.agreement
-        scans = {self.identities["scan"][row] for row in group.rows}
+        scans = set(self.gated.scans(name))
         layout = repr((agreement.regions, agreement.views, self.settings.harmonize))
         # A typical edge is of all sites' people, so it changes with any of them.
         sizes = [f"{size:.6g}" for size in (*agreement.view_scale, *agreement.typical_edge)]

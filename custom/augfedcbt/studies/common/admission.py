@@ -176,6 +176,7 @@ class Admit(Stage):
         judge = Judge(site, request, others, partial(self._released, site), site.history(), pending)
         admitted: dict[str, dict] = {}
         needs_company, changed = [], False
+        set_aside = set_aside_alone(site) if request.turnover_by_site else ()
         for model in groups:
             name, group = model.name, site.data.groups[model.name]
             twin = next((earlier for earlier in admitted if judge.are_twins(earlier, name)), "")
@@ -186,7 +187,7 @@ class Admit(Stage):
             elif levels and name == TRAIN:
                 rows = rows[np.isin(rows, np.concatenate([admitted[n]["rows"] for n in levels]))]
             if request.turnover_by_site:
-                rows = np.setdiff1d(rows, set_aside_alone(site))
+                rows = np.setdiff1d(rows, set_aside)
             elif not twin:
                 rows, hidden = judge.admit(model, rows)
                 needs_company += [] if hidden else [name]

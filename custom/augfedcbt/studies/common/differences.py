@@ -197,7 +197,7 @@ class ScreenDifferences(Stage):
 
 
 def _scans(site: SiteRun, group: str) -> frozenset[str]:
-    return frozenset(site.identities["scan"][row] for row in site.data.groups[group].rows)
+    return frozenset(site.gated.scans(group))
 
 
 def _summed(model: Model, agreement: Agreement) -> list[str]:

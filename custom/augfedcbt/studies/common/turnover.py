@@ -5,7 +5,7 @@ So four others are set aside with them, chosen without regard to any covariate, 
 counted later tells which of the five it was. Newcomers wait until there are five.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -26,8 +26,6 @@ from augfedcbt.studies.common.enrolment import strictest_minimum
 
 TURNOVER = "hiding who has joined or left since an earlier study"
 _NOTE = "cohort"
-# By unit, the names in a cohort.
-Members = Mapping[str, Sequence[str]]
 
 
 class EarlierRuns(Record):
@@ -149,13 +147,13 @@ def _count(site: SiteRun, request: EarlierRuns) -> Turnover:
     return Turnover(counts=np.array(counts, float))
 
 
-def _changes(then: Members, now: Members) -> Iterable[tuple[str, set[str], set[str]]]:
+def _changes(then: Identities, now: Identities) -> Iterable[tuple[str, set[str], set[str]]]:
     """For each unit: its name, who has left, and who has joined."""
     return ((u, set(then[u]) - set(now[u]), set(now[u]) - set(then[u])) for u in UNITS)
 
 
 def without_few_changes(
-    who: Identities, earlier: Sequence[Members], min_subjects: int
+    who: Identities, earlier: Sequence[Identities], min_subjects: int
 ) -> np.ndarray:
     """The scans to keep, so that nobody or enough have left each `earlier` cohort, or joined it."""
     names = {unit: np.array(who[unit]) for unit in UNITS}
